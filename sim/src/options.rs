@@ -1,0 +1,48 @@
+//! What a simulator is started with. Options last as long as it serves; they are not saved with the world.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Fault, Latency};
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub latency: Latency,
+    pub faults: Vec<Fault>,
+    /// The operator's address. Without it, any firewall rule for a port is taken to admit the operator.
+    pub caller_ip: Option<Ipv4Addr>,
+    /// Quotas of each Hetzner project, by resource list (`servers`, `volumes`...), in place of the defaults.
+    pub limits: BTreeMap<String, usize>,
+    pub rate_budget: RateBudget,
+    /// Pairs of server type and location that have no capacity.
+    pub sold_out: Vec<(String, String)>,
+    pub stubs: Vec<Stub>,
+}
+
+/// Hetzner's request budget for one project.
+#[derive(Clone, Copy, Debug)]
+pub struct RateBudget {
+    /// The size of the bucket, and how many requests flow back into it in an hour.
+    pub per_hour: u32,
+    pub start_empty: bool,
+}
+
+impl Default for RateBudget {
+    fn default() -> Self {
+        Self { per_hour: 3600, start_empty: false }
+    }
+}
+
+/// The answer to a command that nodes do not model.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Stub {
+    /// The command with its arguments, joined by spaces; `*` matches anything.
+    pub command: String,
+    /// The name of the node, as a pattern; any node when absent.
+    pub host: Option<String>,
+    pub stdout: String,
+    pub stderr: String,
+    pub status: u8,
+}
