@@ -1,0 +1,134 @@
+//! What a deployment owns in the world, and its removal by `destroy` and `--prune`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::future::try_join_all;
+
+use crate::{Call, Change, Charge, Dispatcher, Effect, Error, Identity, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retention {
+    Disposable,
+    /// Holds users' data, so it outlives a removal unless that is asked for.
+    Data,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Owned {
+    pub kind: String,
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub retention: Retention,
+    pub protected: bool,
+    /// Made by a controller in the deployment's cluster. No script declares it, so it is never surplus.
+    pub indirect: bool,
+    pub charge: Option<Charge>,
+}
+
+/// A system in which deployments own labelled resources.
+#[async_trait]
+pub trait Provider: Send + Sync {
+    /// The module of its primitives.
+    fn module(&self) -> &'static str;
+
+    /// Its credentials, which are masked from the start of the run.
+    fn secrets(&self) -> Vec<String>;
+
+    /// Text that differs between accounts; only its hash is stored. An error says which credential is missing.
+    fn account(&self) -> Result<String>;
+
+    /// Everything that carries the identity's labels, as this run has left it.
+    async fn owned(&self, identity: &Identity) -> Result<Vec<Owned>>;
+
+    /// As `owned`, but before a tear-down: with the indirect resources, and with the charges for data.
+    async fn owned_in_full(&self, identity: &Identity) -> Result<Vec<Owned>>;
+
+    /// Deletes these in a working order, each under its own permit.
+    async fn remove(&self, call: &Call, doomed: &[Owned]) -> Result<()>;
+}
+
+type Holdings = Vec<(Arc<dyn Provider>, Vec<Owned>)>;
+
+impl Dispatcher {
+    /// The providers that have credentials. The others raise their own error when they are called.
+    pub(crate) fn reachable_providers(&self) -> impl Iterator<Item = &Arc<dyn Provider>> {
+        self.providers().filter(|provider| provider.account().is_ok())
+    }
+
+    async fn holdings(&self) -> Result<Holdings> {
+        let listings = self.reachable_providers().map(|provider| async {
+            Ok::<_, Error>((provider.clone(), provider.owned(self.identity()).await?))
+        });
+        try_join_all(listings).await
+    }
+
+    pub async fn owned(&self) -> Result<Vec<Owned>> {
+        Ok(self.holdings().await?.into_iter().flat_map(|(_, owned)| owned).collect())
+    }
+
+    /// Reports what is owned but was not declared by this run, and removes it if `prune` is set.
+    pub async fn settle_surplus(self: &Arc<Self>, prune: bool) -> Result<()> {
+        let mut holdings = self.holdings().await?;
+        for (_, owned) in &mut holdings {
+            let declared = self.declared.lock();
+            let deleted =
+                |item: &Owned| self.report.lock().changes.iter().any(|change| deletes(change, item));
+            owned.retain(|item| {
+                !item.indirect
+                    && !declared.contains(&(item.kind.clone(), item.name.clone()))
+                    && !deleted(item)
+            });
+        }
+        // Deferred work may yet declare what looks surplus now.
+        if prune && self.report.lock().deferred.is_empty() {
+            return self.perform(Effect::Delete, "prune".to_owned(), |call| remove(call, holdings)).await;
+        }
+        self.report.lock().surplus = holdings.into_iter().flat_map(|(_, owned)| owned).collect();
+        Ok(())
+    }
+
+    /// Removes everything that the deployment owns, then its local state unless data remains.
+    pub async fn destroy(self: &Arc<Self>) -> Result<()> {
+        let deployment = self.deployment().await?;
+        let mut holdings = Holdings::new();
+        for provider in self.providers() {
+            provider.account()?;
+            holdings.push((provider.clone(), provider.owned_in_full(self.identity()).await?));
+        }
+        self.perform(Effect::Delete, "destroy".to_owned(), |call| remove(call, holdings)).await?;
+        // A generated secret may be the only key to data that stays.
+        let keep_secrets = !self.report.lock().kept.is_empty();
+        deployment.erase(keep_secrets)
+    }
+}
+
+fn deletion(item: &Owned) -> Change {
+    Change::delete(&item.kind, &item.name)
+}
+
+fn deletes(change: &Change, item: &Owned) -> bool {
+    change.action == crate::Action::Delete && change.kind == item.kind && change.name == item.name
+}
+
+async fn remove(call: Call, mut holdings: Holdings) -> Result<()> {
+    if !call.dispatcher.options.delete_data {
+        for (_, owned) in &mut holdings {
+            let data = owned.extract_if(.., |item| item.retention == Retention::Data);
+            call.dispatcher.report.lock().kept.extend(data);
+        }
+    }
+    let doomed = || holdings.iter().flat_map(|(_, owned)| owned);
+    let protected: Vec<String> =
+        doomed().filter(|item| item.protected).map(|item| format!("{} {}", item.kind, item.name)).collect();
+    if !protected.is_empty() {
+        return Err(Error::refused(format!("protected from deletion: {}", protected.join(", ")))
+            .remedy("nothing was deleted; run the script with `protect` set to false first"));
+    }
+    call.approve(&doomed().map(deletion).collect::<Vec<_>>()).await?;
+    for (provider, owned) in holdings.iter().filter(|(_, owned)| !owned.is_empty()) {
+        provider.remove(&call, owned).await?;
+    }
+    Ok(())
+}

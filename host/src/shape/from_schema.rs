@@ -1,0 +1,92 @@
+//! Shapes from Rust types, by way of the JSON Schema that `schemars` derives.
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+
+use super::{Field, Shape};
+use crate::Value;
+
+impl Shape {
+    pub fn of_input<T: JsonSchema>() -> Self {
+        Self::of::<T>(SchemaSettings::draft2020_12().for_deserialize())
+    }
+
+    pub fn of_output<T: JsonSchema>() -> Self {
+        Self::of::<T>(SchemaSettings::draft2020_12().for_serialize())
+    }
+
+    fn of<T: JsonSchema>(mut settings: SchemaSettings) -> Self {
+        // Only a type that contains itself stays a reference, and is read as `Any`.
+        settings.inline_subschemas = true;
+        read(settings.into_generator().into_root_schema_for::<T>().as_value())
+    }
+}
+
+fn read(schema: &Value) -> Shape {
+    if let Some(variants) = schema["anyOf"].as_array().or(schema["oneOf"].as_array()) {
+        return either(variants.iter().map(read));
+    }
+    let words = schema["enum"].as_array().map_or(std::slice::from_ref(&schema["const"]), Vec::as_slice);
+    let words: Vec<String> = words.iter().filter_map(Value::as_str).map(Into::into).collect();
+    if !words.is_empty() {
+        return Shape::Choice(words);
+    }
+    let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+    either(types.iter().map(|name| match name.as_str() {
+        Some("null") => Shape::Null,
+        Some("boolean") => Shape::Bool,
+        Some("integer") => {
+            Shape::Integer { min: schema["minimum"].as_i64(), max: schema["maximum"].as_i64() }
+        }
+        Some("number") => Shape::Number,
+        Some("string") => Shape::Text,
+        Some("array") => Shape::List(Box::new(read(&schema["items"]))),
+        Some("object") => object(schema),
+        _ => Shape::Any,
+    }))
+}
+
+fn object(schema: &Value) -> Shape {
+    let others = &schema["additionalProperties"];
+    let open = others.is_object() || *others == true;
+    let Some(properties) = schema["properties"].as_object() else {
+        return if open {
+            Shape::Map(Box::new(read(others)))
+        } else {
+            Shape::Record { fields: Vec::new(), open }
+        };
+    };
+    let required =
+        |name: &str| schema["required"].as_array().is_some_and(|names| names.iter().any(|n| n == name));
+    let fields = properties.iter().map(|(name, property)| Field {
+        name: name.clone(),
+        doc: property["description"].as_str().unwrap_or_default().replace('\n', " "),
+        shape: if required(name) { read(property) } else { without_null(read(property)) },
+        required: required(name),
+        default: Some(property["default"].clone()).filter(|default| !default.is_null()),
+        secret: property["secret"] == true,
+    });
+    Shape::Record { fields: fields.collect(), open }
+}
+
+/// An optional field is simply left out, so its shape need not mention null.
+fn without_null(shape: Shape) -> Shape {
+    match shape {
+        Shape::Either(shapes) => either(shapes.into_iter().filter(|shape| *shape != Shape::Null)),
+        other => other,
+    }
+}
+
+fn either(shapes: impl Iterator<Item = Shape>) -> Shape {
+    let mut flat: Vec<Shape> = Vec::new();
+    for shape in shapes {
+        match (shape, flat.last_mut()) {
+            (Shape::Any, _) => return Shape::Any,
+            (Shape::Either(inner), _) => flat.extend(inner),
+            // Documented variants of an enum arrive as one alternative each.
+            (Shape::Choice(more), Some(Shape::Choice(words))) => words.extend(more),
+            (other, _) => flat.push(other),
+        }
+    }
+    if flat.len() == 1 { flat.remove(0) } else { Shape::Either(flat) }
+}
