@@ -104,7 +104,9 @@ impl Fault {
                     .seed(seed.parse().map_err(|_| format!("seed must be a whole number, not `{seed}`"))?);
             }
             _ => {
-                return Err(format!("`{name}` is not a condition, or its value is missing; use {CONDITIONS}"));
+                return Err(format!(
+                    "`{name}` is not a condition, or its value is missing; use {CONDITIONS}"
+                ));
             }
         }
         Ok(())

@@ -1,5 +1,8 @@
 //! The primitives, a module per outside system.
 
+pub mod net;
+pub mod quote;
+
 use khost_host::{Env, Registry, Result};
 
 /// Every primitive, with clients that read their credentials from `env` when first used.
