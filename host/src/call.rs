@@ -67,11 +67,16 @@ impl Call {
 
     /// Records a change and gives leave to make it, after asking if it is a deletion. A plan gets `None`.
     pub async fn permit(&self, change: Change) -> Result<Option<Permit>> {
-        if matches!(self.effect, Effect::Pure | Effect::Read) {
-            return Err(Error::refused(format!("a primitive that only reads tried to {change}")));
-        }
         if change.action == Action::Delete {
             self.approve(std::slice::from_ref(&change)).await?;
+        }
+        self.permit_unasked(change)
+    }
+
+    /// As [`permit`](Self::permit), for a leftover that holds nothing, whose deletion needs no consent.
+    pub fn permit_unasked(&self, change: Change) -> Result<Option<Permit>> {
+        if matches!(self.effect, Effect::Pure | Effect::Read) {
+            return Err(Error::refused(format!("a primitive that only reads tried to {change}")));
         }
         if let Some(deployment) = self.dispatcher.opened_deployment() {
             deployment.record(self.dispatcher.options.invocation.as_ref())?;
