@@ -40,8 +40,15 @@ impl Sim {
     }
 
     /// Waits until a fault holds an operation, and gives each held operation once.
-    pub async fn held(&self) -> Operation {
+    pub(crate) async fn held(&self) -> Operation {
         self.wait_on(HELD, |world| world.held.pop_front()).await
+    }
+
+    pub(crate) fn clear_faults(&self) {
+        self.quietly(|world| {
+            world.options.faults.clear();
+            world.held.clear();
+        });
     }
 }
 
@@ -64,7 +71,7 @@ impl Pass {
         }
     }
 
-    pub fn effect(&self) -> Option<&Effect> {
+    pub(crate) fn effect(&self) -> Option<&Effect> {
         self.effect.as_ref()
     }
 

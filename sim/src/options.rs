@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
+use crate::hetzner::Kind;
 use crate::{Fault, Latency};
 
 #[derive(Clone, Debug, Default)]
@@ -13,8 +15,8 @@ pub struct Options {
     pub faults: Vec<Fault>,
     /// The operator's address. Without it, any firewall rule for a port is taken to admit the operator.
     pub caller_ip: Option<Ipv4Addr>,
-    /// Quotas of each Hetzner project, by resource list (`servers`, `volumes`...), in place of the defaults.
-    pub limits: BTreeMap<String, usize>,
+    /// Quotas of each Hetzner project, in place of the defaults.
+    pub limits: BTreeMap<Kind, usize>,
     pub rate_budget: RateBudget,
     /// Pairs of server type and location that have no capacity.
     pub sold_out: Vec<(String, String)>,
@@ -25,13 +27,13 @@ pub struct Options {
 #[derive(Clone, Copy, Debug)]
 pub struct RateBudget {
     /// The size of the bucket, and how many requests flow back into it in an hour.
-    pub per_hour: u32,
+    pub per_hour: NonZeroU32,
     pub start_empty: bool,
 }
 
 impl Default for RateBudget {
     fn default() -> Self {
-        Self { per_hour: 3600, start_empty: false }
+        Self { per_hour: const { NonZeroU32::new(3600).unwrap() }, start_empty: false }
     }
 }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use crate::log::{Notes, Operation};
+use crate::web::Authority;
 use crate::{Delay, Options, Stub, cluster, hetzner, machine, pattern};
 
 /// Wall-clock milliseconds since the Unix epoch.
@@ -20,6 +21,13 @@ pub fn wall_clock() -> Millis {
 /// RFC 3339 in whole seconds, as both Hetzner and Kubernetes write times.
 pub fn timestamp(time: Millis) -> String {
     jiff::Timestamp::from_second((time / 1000) as i64).unwrap_or_default().to_string()
+}
+
+/// 64 unguessable letters and digits.
+pub(crate) fn random_token() -> String {
+    let mut bytes = [0; 32];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the system has a random source");
+    data_encoding::HEXLOWER.encode(&bytes)
 }
 
 /// Something scheduled. Events cannot be cancelled: a handler checks that its event still applies.
@@ -40,6 +48,8 @@ pub struct World {
     pub log: Vec<Operation>,
     pub assumptions: Notes,
     pub not_simulated: Notes,
+    /// Signs for simulated web hosts; made when the world is first served.
+    pub(crate) authority: Option<Authority>,
     /// Deadlines and event numbers; the number keeps simultaneous events in the order scheduled.
     agenda: BTreeSet<(Millis, u64)>,
     events: HashMap<u64, Event>,
@@ -53,6 +63,12 @@ pub struct World {
 }
 
 impl World {
+    /// An empty world with the same options and credentials.
+    pub(crate) fn emptied(&self) -> Self {
+        let (authority, options) = (self.authority.clone(), self.options.clone());
+        Self { hetzner: self.hetzner.emptied(), authority, options, ..Self::default() }
+    }
+
     /// Schedules `event` for when `delay` of the latency profile has passed.
     pub fn after(&mut self, delay: Delay, event: Event) {
         self.schedule(self.options.latency.of(delay), event);
