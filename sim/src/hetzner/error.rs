@@ -47,7 +47,7 @@ pub struct ApiError {
     pub status: u16,
     code: String,
     message: String,
-    details: Value,
+    details: Option<Box<Value>>,
 }
 
 impl ApiError {
@@ -56,24 +56,28 @@ impl ApiError {
             status: status_of(code).unwrap_or(500),
             code: code.into(),
             message: message.into(),
-            details: Value::Null,
+            details: None,
         }
+    }
+
+    fn detailed(self, details: Value) -> Self {
+        Self { details: Some(details.into()), ..self }
     }
 
     pub fn invalid(field: &str, problem: impl ToString) -> Self {
         let problem = problem.to_string();
         let error = Self::new("invalid_input", format!("invalid input in field '{field}': {problem}"));
-        Self { details: json!({ "fields": [{ "name": field, "messages": [problem] }] }), ..error }
+        error.detailed(json!({ "fields": [{ "name": field, "messages": [problem] }] }))
     }
 
     pub fn not_unique(field: &str) -> Self {
         let error = Self::new("uniqueness_error", format!("{field} is already used"));
-        Self { details: json!({ "fields": [{ "name": field }] }), ..error }
+        error.detailed(json!({ "fields": [{ "name": field }] }))
     }
 
     pub fn over_limit(limit: &str) -> Self {
         let error = Self::new("resource_limit_exceeded", format!("{} exceeded", limit.replace('_', " ")));
-        Self { details: json!({ "limits": [{ "name": limit }] }), ..error }
+        error.detailed(json!({ "limits": [{ "name": limit }] }))
     }
 
     pub fn not_found(what: &str) -> Self {

@@ -82,12 +82,12 @@ pub async fn serve(
     ready(&env);
 
     let mut conversations = JoinSet::new();
-    let mut nobody_came = std::pin::pin!(tokio::time::sleep(PATIENCE));
+    let mut idle_check = tokio::time::interval_at(tokio::time::Instant::now() + PATIENCE, PATIENCE);
     loop {
         tokio::select! {
             stream = control.accept() => drop(conversations.spawn(server.clone().converse(stream))),
             Some(_) = conversations.join_next() => {}
-            () = &mut nobody_came, if !nobody_came.is_elapsed() => drop(server.end_if_unused(&server.leases.lock())),
+            _ = idle_check.tick() => drop(server.end_if_unused(&server.leases.lock())),
             () = server.ending.cancelled() => break,
             _ = interrupt.recv() => break,
             _ = terminate.recv() => break,
@@ -146,11 +146,14 @@ impl Server {
             Request::Ping => Ok(Value::Null),
             Request::Show => Ok(sim.read(simulator::show)),
             Request::Reset => self.reset().map(|()| Value::Null),
-            Request::Inject(spec) => match spec.parse::<Fault>() {
-                Ok(fault) => Ok(self.simulator.lock().inject(fault).into()),
-                Err(error) => Err(error.to_string()),
-            },
-            Request::ClearFaults => Ok(sim.clear_faults().into()),
+            Request::Inject(spec) => {
+                let fault = spec.parse::<Fault>().map_err(|error| error.to_string());
+                fault.map(|fault| self.simulator.lock().inject(fault)).map(Value::from)
+            }
+            Request::ClearFaults => {
+                sim.clear_faults();
+                Ok(Value::Null)
+            }
             Request::Held => tokio::select! {
                 biased;
                 () = protocol::closed(&mut stream) => return Ok(()),

@@ -1,0 +1,8 @@
+//! The simulator, seen through its real protocols.
+
+mod faults;
+mod hetzner_protocol;
+mod hetzner_resources;
+mod served;
+mod support;
+mod web;
