@@ -66,7 +66,7 @@ pub async fn attach(directory: &Path) -> Option<Client> {
     Some(Client { contact, welcome, lease })
 }
 
-/// Attaches, first running `server` if nothing serves `directory`. That command must call [`super::serve`] on it;
+/// Attaches, first running `server` if nothing serves `directory`. That process must itself call [`super::serve`];
 /// it gets a process group of its own, so that it outlives a Ctrl-C or a kill of the caller's.
 pub async fn attach_or_start(directory: &Path, mut server: Command) -> Result<Client, Error> {
     server.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).process_group(0);
@@ -76,9 +76,13 @@ pub async fn attach_or_start(directory: &Path, mut server: Command) -> Result<Cl
     while started.elapsed() < PATIENCE {
         let ended = child.as_mut().map(Child::try_wait).transpose().map_err(not_started)?.flatten();
         if let Some(client) = attach(directory).await {
+            // If another server won, ours must not take the world later, with nobody coming.
+            if let Some(mut spare) = child.filter(|child| child.id() != client.contact.process) {
+                spare.kill().and_then(|()| spare.wait()).map_err(not_started)?;
+            }
             return Ok(client);
         }
-        // A held directory means that some server is starting or leaving, so a failure of ours says nothing yet.
+        // While the directory is held, some server is starting or leaving.
         if (child.is_none() || ended.is_some()) && Store::try_open(directory)?.is_some() {
             if let Some(mut stderr) =
                 child.filter(|_| ended.is_some_and(|it| !it.success())).and_then(|it| it.stderr)

@@ -15,6 +15,7 @@ use crate::Env;
 pub struct Contact {
     pub port: u16,
     pub secret: String,
+    pub process: u32,
 }
 
 impl Contact {

@@ -56,7 +56,12 @@ pub async fn serve(
     ready: impl FnOnce(&Env),
 ) -> Result<(), Error> {
     let Access::Stored(store) = access(directory).await? else {
-        return Err(Error::AlreadyServed(directory.into()));
+        // Two runs that start together each start a server, and need only one.
+        return if lifetime == Lifetime::UntilLastClient {
+            Ok(())
+        } else {
+            Err(Error::AlreadyServed(directory.into()))
+        };
     };
     let [interrupt, terminate, hangup] =
         [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()]
@@ -68,7 +73,9 @@ pub async fn serve(
     let (env, secret, contact_file) = (simulator.env(), random_token(), Contact::file(&store.directory));
     write_private(
         &contact_file,
-        json!(Contact { port: control.port, secret: secret.clone() }).to_string().as_bytes(),
+        json!(Contact { port: control.port, secret: secret.clone(), process: std::process::id() })
+            .to_string()
+            .as_bytes(),
     )?;
     let server = Arc::new(Server {
         store,

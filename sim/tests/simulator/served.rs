@@ -135,3 +135,27 @@ async fn a_server_that_fails_to_start_is_quoted() {
     let error = attach_or_start(home.path(), failing).await.err().unwrap();
     assert_eq!(error.to_string(), "the simulator did not start: no room");
 }
+
+/// The server processes are this same test, run again with the variable set.
+#[tokio::test]
+async fn runs_that_start_together_share_one_server_process() {
+    const DIRECTORY: &str = "KHOST_TEST_SERVE";
+    if let Some(directory) = std::env::var_os(DIRECTORY) {
+        return serve(directory.as_ref(), Options::default(), Lifetime::UntilLastClient, |_| {})
+            .await
+            .unwrap();
+    }
+    let home = tempdir().unwrap();
+    let start = || {
+        let mut server = Command::new(std::env::current_exe().unwrap());
+        server.arg("runs_that_start_together_share_one_server_process").env(DIRECTORY, home.path());
+        attach_or_start(home.path(), server)
+    };
+    for round in 1..=3 {
+        let (first, second) = tokio::try_join!(start(), start()).unwrap();
+        assert_eq!(first.env(), second.env());
+        Api::new(first.env().clone()).network(&format!("net-{round}")).await;
+        tokio::try_join!(first.detach(), second.detach()).unwrap();
+        assert_eq!(show(home.path()).await.unwrap()["networks"].as_array().unwrap().len(), round);
+    }
+}
