@@ -43,6 +43,11 @@ impl Change {
         Self::new(Action::Delete, kind, name)
     }
 
+    /// What makes two changes the same one.
+    pub fn key(&self) -> (Action, String, String) {
+        (self.action, self.kind.clone(), self.name.clone())
+    }
+
     #[must_use]
     pub fn detail(mut self, detail: impl Into<String>) -> Self {
         self.detail = Some(detail.into());
@@ -85,6 +90,8 @@ pub struct Report {
     pub next_steps: Vec<String>,
     /// Owned, but no longer declared.
     pub surplus: Vec<Owned>,
+    /// What the deployment has after a run that failed.
+    pub existing: Vec<Owned>,
     /// Data that a removal left in place.
     pub kept: Vec<Owned>,
 }

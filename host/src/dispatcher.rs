@@ -25,6 +25,8 @@ pub enum Mode {
     Apply,
     /// Reads are real; writes are reported and not made.
     Plan,
+    /// Acts for real, but takes no lock and saves nothing, so that it can go on beside a run.
+    Guest,
 }
 
 pub struct RunOptions {
@@ -93,8 +95,13 @@ impl Dispatcher {
         self.options.mode == Mode::Plan
     }
 
+    /// A thing that was changed the same way several times is listed once.
     pub fn report(&self) -> Report {
-        self.report.lock().clone()
+        let mut report = self.report.lock().clone();
+        let (mut changes, mut deferred) = (HashSet::new(), HashSet::new());
+        report.changes.retain(|change| changes.insert(change.key()));
+        report.deferred.retain(|what| deferred.insert(what.clone()));
+        report
     }
 
     pub async fn call_by_name(self: &Arc<Self>, name: &str, arguments: Vec<Value>) -> Result<Value> {
@@ -193,16 +200,15 @@ impl Dispatcher {
         if self.planning() {
             return Ok(());
         }
-        let key = |change: &Change| (change.action, change.kind.clone(), change.name.clone());
         let mut approved = self.approved.lock().await;
         let open: Vec<Change> = changes
             .iter()
-            .filter(|change| !approved.contains(&key(change)))
+            .filter(|change| !approved.contains(&change.key()))
             .map(|change| self.masked(change))
             .collect();
         if !open.is_empty() {
             self.ask(move |frontend| frontend.confirm(&open)).await??;
-            approved.extend(changes.iter().map(key));
+            approved.extend(changes.iter().map(Change::key));
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::try_join_all;
@@ -89,12 +90,30 @@ impl Dispatcher {
         Ok(())
     }
 
+    /// Notes what exists after a failure, as far as that can be learnt at once.
+    pub async fn note_existing(&self) {
+        if let Ok(Ok(owned)) = tokio::time::timeout(Duration::from_secs(3), self.owned()).await {
+            self.report.lock().existing = owned;
+        }
+    }
+
+    pub fn require_credentials(&self) -> Result<()> {
+        self.providers().try_for_each(|provider| provider.account().map(drop))
+    }
+
+    /// What a tear-down must pass before any of it happens, a script's own part included.
+    pub async fn check_destroyable(&self) -> Result<()> {
+        self.require_credentials()?;
+        let goes = |item: &&Owned| self.options.delete_data || item.retention == Retention::Disposable;
+        refuse_protected(self.owned().await?.iter().filter(goes))
+    }
+
     /// Removes everything that the deployment owns, then its local state unless data remains.
     pub async fn destroy(self: &Arc<Self>) -> Result<()> {
+        self.require_credentials()?;
         let deployment = self.deployment().await?;
         let mut holdings = Holdings::new();
         for provider in self.providers() {
-            provider.account()?;
             holdings.push((provider.clone(), provider.owned_in_full(self.identity()).await?));
         }
         self.perform(Effect::Delete, "destroy".to_owned(), |call| remove(call, holdings)).await?;
@@ -112,6 +131,16 @@ fn deletes(change: &Change, item: &Owned) -> bool {
     change.action == crate::Action::Delete && change.kind == item.kind && change.name == item.name
 }
 
+fn refuse_protected<'a>(doomed: impl Iterator<Item = &'a Owned>) -> Result<()> {
+    let protected: Vec<String> =
+        doomed.filter(|item| item.protected).map(|item| format!("{} {}", item.kind, item.name)).collect();
+    if protected.is_empty() {
+        return Ok(());
+    }
+    Err(Error::refused(format!("protected from deletion: {}", protected.join(", ")))
+        .remedy("nothing was deleted; run the script with `protect` set to false first"))
+}
+
 async fn remove(call: Call, mut holdings: Holdings) -> Result<()> {
     if !call.dispatcher.options.delete_data {
         for (_, owned) in &mut holdings {
@@ -120,12 +149,7 @@ async fn remove(call: Call, mut holdings: Holdings) -> Result<()> {
         }
     }
     let doomed = || holdings.iter().flat_map(|(_, owned)| owned);
-    let protected: Vec<String> =
-        doomed().filter(|item| item.protected).map(|item| format!("{} {}", item.kind, item.name)).collect();
-    if !protected.is_empty() {
-        return Err(Error::refused(format!("protected from deletion: {}", protected.join(", ")))
-            .remedy("nothing was deleted; run the script with `protect` set to false first"));
-    }
+    refuse_protected(doomed())?;
     call.approve(&doomed().map(deletion).collect::<Vec<_>>()).await?;
     for (provider, owned) in holdings.iter().filter(|(_, owned)| !owned.is_empty()) {
         provider.remove(&call, owned).await?;

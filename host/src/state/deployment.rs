@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::identity::{FROM_FILE_LABEL, ID_LABEL, is_label};
 use super::record::{FILE_NAME, stored_in};
 use super::{Identity, Invocation, Record};
-use crate::{Dispatcher, Error, Redactor, Result, files, random_hex, sha256_hex};
+use crate::{Dispatcher, Error, Mode, Redactor, Result, files, random_hex, sha256_hex};
 
 pub struct Deployment {
     identity: Identity,
@@ -31,7 +31,7 @@ impl Deployment {
     /// The id on live resources picks the local state, so one name in two projects never mixes them up.
     pub(crate) async fn open(dispatcher: &Dispatcher, redactor: Arc<Redactor>) -> Result<Self> {
         let (identity, home) = (dispatcher.identity().clone(), dispatcher.options.home.clone());
-        let read_only = dispatcher.planning();
+        let read_only = dispatcher.options.mode != Mode::Apply;
         let accounts: Vec<String> =
             dispatcher.providers().filter_map(|provider| provider.account().ok()).collect();
         let account = sha256_hex(accounts.join("\n"))[..16].to_owned();
