@@ -19,10 +19,17 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
 }
 
 pub fn read_text(path: &Path) -> Result<String> {
-    let doing = format!("cannot read {}", path.display());
+    let file = File::open(path)
+        .map_err(|cause| Error::invalid(format!("cannot read {}: {cause}", path.display())))?;
+    read_text_from(file, path.display())
+}
+
+pub(crate) fn read_text_from(source: impl Read, name: impl std::fmt::Display) -> Result<String> {
+    let doing = format!("cannot read {name}");
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes))
+    source
+        .take(MAX_TEXT_BYTES + 1)
+        .read_to_end(&mut bytes)
         .map_err(|cause| Error::invalid(format!("{doing}: {cause}")))?;
     if bytes.len() as u64 > MAX_TEXT_BYTES {
         return Err(Error::invalid(format!(
@@ -31,6 +38,16 @@ pub fn read_text(path: &Path) -> Result<String> {
         )));
     }
     decode(&bytes).map_err(|error| error.context(doing))
+}
+
+/// Whether text that may name a key's file is instead the key itself, public or private.
+pub fn is_key_text(text: &str) -> bool {
+    let mut words = text.split_whitespace();
+    let starts_with_type = words.next().is_some_and(|word| {
+        ["ssh-", "ecdsa-sha2-", "sk-"].iter().any(|kind| word.starts_with(kind)) && !word.contains('/')
+    });
+    starts_with_type && words.next().is_some()
+        || [" AAAA", "\n", "PRIVATE KEY"].iter().any(|sign| text.contains(sign))
 }
 
 /// Makes a folder and its missing parents, readable by this user alone.

@@ -36,6 +36,7 @@ mod events;
 pub mod files;
 mod merge;
 mod ownership;
+pub mod params;
 mod registry;
 mod seconds;
 mod secrets;

@@ -1,5 +1,7 @@
 //! Checks a value against a shape, and mends the spellings that can mean only one thing.
 
+use std::fmt::Display;
+
 use super::{Field, Shape};
 use crate::{Value, did_you_mean, unknown};
 
@@ -12,8 +14,22 @@ pub struct Findings {
 }
 
 impl Findings {
-    fn report(&mut self, path: &str, problem: impl std::fmt::Display) {
+    fn report(&mut self, path: &str, problem: impl Display) {
         self.problems.push(if path.is_empty() { problem.to_string() } else { format!("{path}: {problem}") });
+    }
+
+    fn check_bounds<T: PartialOrd + Display>(
+        &mut self,
+        path: &str,
+        number: T,
+        min: Option<T>,
+        max: Option<T>,
+    ) {
+        if let Some(min) = min.filter(|min| number < *min) {
+            self.report(path, format!("must be at least {min}, and is {number}"));
+        } else if let Some(max) = max.filter(|max| number > *max) {
+            self.report(path, format!("must be at most {max}, and is {number}"));
+        }
     }
 }
 
@@ -40,12 +56,15 @@ impl Shape {
         }
         match (self, value) {
             (Self::Integer { min, max }, Value::Number(number)) => {
-                let number = number.as_i64().unwrap_or(i64::MAX);
-                if let Some(min) = min.filter(|min| number < *min) {
-                    findings.report(path, format!("must be at least {min}, and is {number}"));
-                } else if let Some(max) = max.filter(|max| number > *max) {
-                    findings.report(path, format!("must be at most {max}, and is {number}"));
-                }
+                findings.check_bounds(path, number.as_i64().unwrap_or(i64::MAX), *min, *max);
+            }
+            (Self::Number { min, max }, Value::Number(number)) => {
+                findings.check_bounds(path, number.as_f64().unwrap_or(f64::MAX), *min, *max);
+            }
+            (Self::IntegerChoice(numbers), Value::Number(number))
+                if number.as_i64().is_none_or(|number| !numbers.contains(&number)) =>
+            {
+                findings.report(path, format!("must be {self}, and is {number}"));
             }
             (Self::Choice(words), Value::String(word)) if !words.contains(word) => {
                 let hint = did_you_mean(word, words.iter().map(String::as_str));
@@ -89,8 +108,8 @@ impl Shape {
             Self::Any => true,
             Self::Null => value.is_null(),
             Self::Bool => value.is_boolean(),
-            Self::Integer { .. } => value.is_i64() || value.is_u64(),
-            Self::Number => value.is_number(),
+            Self::Integer { .. } | Self::IntegerChoice(_) => value.is_i64() || value.is_u64(),
+            Self::Number { .. } => value.is_number(),
             Self::Text | Self::Choice(_) => value.is_string(),
             Self::List(_) => value.is_array(),
             Self::Map(_) | Self::Record { .. } => value.is_object(),
@@ -101,12 +120,14 @@ impl Shape {
     /// The same value in this shape's kind: a quoted number, Lua's empty table, a list of one.
     fn respelt(&self, value: &Value) -> Option<Value> {
         match (self, value) {
-            (Self::Integer { .. }, Value::String(text)) => text.trim().parse::<i64>().ok().map(Into::into),
-            (Self::Integer { .. }, Value::Number(number)) => number
+            (Self::Integer { .. } | Self::IntegerChoice(_), Value::String(text)) => {
+                text.trim().parse::<i64>().ok().map(Into::into)
+            }
+            (Self::Integer { .. } | Self::IntegerChoice(_), Value::Number(number)) => number
                 .as_f64()
                 .filter(|real| real.fract() == 0.0 && real.abs() < 9e15)
                 .map(|real| (real as i64).into()),
-            (Self::Number, Value::String(text)) => text.trim().parse().ok().map(Value::Number),
+            (Self::Number { .. }, Value::String(text)) => text.trim().parse().ok().map(Value::Number),
             (Self::Bool, Value::String(text)) => match text.trim().to_lowercase().as_str() {
                 "true" | "yes" | "on" => Some(true.into()),
                 "false" | "no" | "off" => Some(false.into()),
@@ -176,7 +197,7 @@ fn conform_record(
     }
 }
 
-fn join(path: &str, key: &str) -> String {
+pub(crate) fn join(path: &str, key: &str) -> String {
     if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") }
 }
 

@@ -38,7 +38,7 @@ fn read(schema: &Value) -> Shape {
         Some("integer") => {
             Shape::Integer { min: schema["minimum"].as_i64(), max: schema["maximum"].as_i64() }
         }
-        Some("number") => Shape::Number,
+        Some("number") => Shape::Number { min: schema["minimum"].as_f64(), max: schema["maximum"].as_f64() },
         Some("string") => Shape::Text,
         Some("array") => Shape::List(Box::new(read(&schema["items"]))),
         Some("object") => object(schema),

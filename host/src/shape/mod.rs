@@ -2,10 +2,12 @@
 
 mod conform;
 mod from_schema;
+mod to_schema;
 
 use std::fmt;
 
 pub use conform::Findings;
+pub(crate) use conform::join;
 
 use crate::{Value, unknown};
 
@@ -18,7 +20,12 @@ pub enum Shape {
         min: Option<i64>,
         max: Option<i64>,
     },
-    Number,
+    /// One of a few integers.
+    IntegerChoice(Vec<i64>),
+    Number {
+        min: Option<f64>,
+        max: Option<f64>,
+    },
     Text,
     /// One of a few words.
     Choice(Vec<String>),
@@ -60,6 +67,15 @@ impl Shape {
         self.fields().iter().find(|field| field.name == name)
     }
 
+    /// Whether it can be neither a list nor a map.
+    pub(crate) fn is_scalar(&self) -> bool {
+        match self {
+            Self::Any | Self::List(_) | Self::Map(_) | Self::Record { .. } => false,
+            Self::Either(shapes) => shapes.iter().all(Self::is_scalar),
+            _ => true,
+        }
+    }
+
     /// What a deferred call returns: records keep their fields, so that scripts can pass those on.
     pub fn placeholder(&self, what: &str) -> Value {
         match self {
@@ -80,7 +96,10 @@ impl fmt::Display for Shape {
             Self::Null => out.write_str("nothing"),
             Self::Bool => out.write_str("true or false"),
             Self::Integer { .. } => out.write_str("integer"),
-            Self::Number => out.write_str("number"),
+            Self::IntegerChoice(numbers) => {
+                out.write_str(&numbers.iter().map(i64::to_string).collect::<Vec<_>>().join(" or "))
+            }
+            Self::Number { .. } => out.write_str("number"),
             Self::Text => out.write_str("text"),
             Self::Choice(words) => write!(out, "\"{}\"", words.join("\" or \"")),
             Self::List(item) if matches!(**item, Self::Any) => out.write_str("list"),
