@@ -1,11 +1,19 @@
 //! The primitives, a module per outside system.
 
+pub mod cloudinit;
 pub mod net;
 pub mod quote;
+pub mod util;
+
+use std::sync::Arc;
 
 use khost_host::{Env, Registry, Result};
 
 /// Every primitive, with clients that read their credentials from `env` when first used.
-pub fn registry(_env: &Env) -> Result<Registry> {
-    Ok(Registry::default())
+pub fn registry(env: &Env) -> Result<Registry> {
+    let mut registry = Registry::default();
+    let net = Arc::new(net::Net::new(env));
+    util::register(&mut registry, &net);
+    cloudinit::register(&mut registry);
+    Ok(registry)
 }

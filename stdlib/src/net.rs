@@ -2,6 +2,7 @@
 //! except to hosts that `NO_PROXY` covers.
 
 use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -46,7 +47,12 @@ impl Net {
 
     /// The shared client. It limits only the time to connect, so each request sets its own timeout.
     pub fn http_client(&self) -> Result<Client> {
-        self.http.get_or_init(|| self.build_http_client()).clone()
+        self.http.get_or_init(|| self.build_http_client(None)).clone()
+    }
+
+    /// A client that does not connect over IPv6.
+    pub fn ipv4_http_client(&self) -> Result<Client> {
+        self.build_http_client(Some(Ipv4Addr::UNSPECIFIED.into()))
     }
 
     /// A proxy variable, which tools accept in either case.
@@ -101,12 +107,13 @@ impl Net {
             .ok_or_else(|| Error::invalid(format!("KHOST_CA_FILE: {path} holds no PEM certificate")))
     }
 
-    fn build_http_client(&self) -> Result<Client> {
+    fn build_http_client(&self, local_address: Option<IpAddr>) -> Result<Client> {
         let (proxies, roots) = (self.http_proxies()?, self.extra_roots()?);
         let builder = || {
             let builder = Client::builder()
                 .user_agent(concat!("khost/", env!("CARGO_PKG_VERSION")))
                 .connect_timeout(HTTP_CONNECT_TIMEOUT)
+                .local_address(local_address)
                 .no_proxy();
             proxies.iter().cloned().fold(builder, reqwest::ClientBuilder::proxy)
         };
@@ -132,7 +139,7 @@ pub fn describe(error: reqwest::Error) -> String {
 async fn dial_through(proxy: &Intercept, host: &str, port: u16) -> io::Result<TcpStream> {
     let uri = proxy.uri();
     let target = match host.parse() {
-        Ok(address) => TargetAddr::Ip(std::net::SocketAddr::new(address, port)),
+        Ok(address) => TargetAddr::Ip(SocketAddr::new(address, port)),
         Err(_) if uri.scheme_str() == Some("socks5h") => TargetAddr::Domain(host.into(), port),
         Err(_) => TargetAddr::Ip(lookup_host((host, port)).await?.next().ok_or(ErrorKind::NotFound)?),
     };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use khost_host::testing::{self, Recorder};
 use khost_host::{Dispatcher, Env, Error, Mode, Result, Value};
+use khost_sim::{Options, Simulator};
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
 
@@ -17,6 +18,7 @@ pub fn seeded(cases: u32) -> Config {
 pub struct Bench {
     home: TempDir,
     pub env: Env,
+    sim: Option<Simulator>,
 }
 
 impl Bench {
@@ -24,7 +26,22 @@ impl Bench {
     pub fn bare() -> Self {
         let home = tempfile::tempdir().unwrap();
         let env = Env::from_iter([("HOME", home.path().to_str().unwrap())]);
-        Self { home, env }
+        Self { home, env, sim: None }
+    }
+
+    /// Pointed at a simulator of its own.
+    pub async fn start() -> Self {
+        Self::start_with(Options::default()).await
+    }
+
+    pub async fn start_with(options: Options) -> Self {
+        let sim = Simulator::start(options).await.unwrap();
+        let bench = sim.env().iter().fold(Self::bare(), |bench, (name, value)| bench.with(name, value));
+        Self { sim: Some(sim), ..bench }
+    }
+
+    pub fn sim(&self) -> &Simulator {
+        self.sim.as_ref().expect("this bench has no simulator")
     }
 
     /// Sets a variable, or unsets it when the value is empty.
