@@ -4,6 +4,8 @@ mod given;
 mod param;
 mod set;
 mod starter;
+#[cfg(test)]
+mod tests;
 mod tfvars;
 
 pub use given::Given;

@@ -3,7 +3,7 @@
 use data_encoding::BASE64;
 use khost_host::{Error, Primitive, Registry, Result, yaml};
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Serde, ValueKind};
+use minijinja::value::{Kwargs, Serde, ValueKind};
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -61,6 +61,9 @@ fn environment<'a>() -> Result<Environment<'a>, minijinja::Error> {
         ValueKind::Bool => Ok(write!(out, "{}", value.is_true())?),
         _ => minijinja::escape_formatter(out, state, value),
     });
+    environment.add_filter("tojson", |value: Value, indent: Option<Value>, options: Kwargs| {
+        minijinja::filters::tojson(defined(&value)?, indent, options)
+    });
     environment.add_filter("to_yaml", to_yaml);
     environment.add_filter("b64encode", |value: Value| {
         Ok::<_, minijinja::Error>(BASE64.encode(word(&value)?.as_bytes()))
@@ -73,20 +76,21 @@ fn unusable(why: impl Into<String>) -> minijinja::Error {
     minijinja::Error::new(ErrorKind::InvalidOperation, why.into())
 }
 
+/// Filters are handed undefined values even in strict mode, and would write them as null.
+fn defined(value: &Value) -> Result<&Value, minijinja::Error> {
+    if value.is_undefined() { Err(ErrorKind::UndefinedError.into()) } else { Ok(value) }
+}
+
 fn word(value: &Value) -> Result<String, minijinja::Error> {
-    match value.kind() {
+    match defined(value)?.kind() {
         ValueKind::String | ValueKind::Number => Ok(value.to_string()),
         ValueKind::Bool => Ok(value.is_true().to_string()),
-        ValueKind::Undefined => Err(ErrorKind::UndefinedError.into()),
         other => Err(unusable(format!("expected text, and got {other}"))),
     }
 }
 
 fn to_yaml(value: Value) -> Result<String, minijinja::Error> {
-    if value.is_undefined() {
-        return Err(ErrorKind::UndefinedError.into());
-    }
-    let text = yaml::to_string(&value).map_err(|error| unusable(error.message))?;
+    let text = yaml::to_string(defined(&value)?).map_err(|error| unusable(error.message))?;
     // The template supplies the last line's end.
     Ok(text.strip_suffix('\n').unwrap_or(&text).to_owned())
 }

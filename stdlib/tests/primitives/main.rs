@@ -1,4 +1,11 @@
 //! The primitives, called through a dispatcher as scripts call them.
 
+mod cidr;
+mod cloudinit;
+mod formats;
+mod http;
+mod local_files;
+mod net;
 mod quote;
 pub mod support;
+mod text;
