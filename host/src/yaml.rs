@@ -93,7 +93,7 @@ impl Node {
             with_snippet: false,
         };
         let documents: Vec<Spanned<Parsed>> =
-            serde_saphyr::from_multiple_with_options(text, options).map_err(|error| explain(&error))?;
+            serde_saphyr::from_multiple_with_options(text, options).map_err(|error| explain(&error, text))?;
         documents.into_iter().map(|document| Self::spelt(document, text)).collect()
     }
 
@@ -147,7 +147,7 @@ pub(crate) fn with_deep_stack<T: Send>(parse: impl FnOnce() -> Result<T> + Send)
     })
 }
 
-fn explain(error: &serde_saphyr::Error) -> Error {
+fn explain(error: &serde_saphyr::Error, text: &str) -> Error {
     use serde_saphyr::Error as Yaml;
     let cause = match error.original_error() {
         Yaml::ExternalMessage { source, .. } => match &**source {
@@ -173,10 +173,11 @@ fn explain(error: &serde_saphyr::Error) -> Error {
         }
         _ => "this is not valid YAML".to_owned(),
     };
-    match error.location() {
-        Some(place) => error_at(place.line(), place.column(), &cause),
-        None => Error::invalid(cause),
-    }
+    let Some(place) = error.location() else { return Error::invalid(cause) };
+    // Text copied from a web page has these, and they cannot be seen.
+    let invisible = text.lines().take(place.line() as usize).position(|line| line.contains('\u{a0}'));
+    let remedy = invisible.map(|index| format!("line {} has a no-break space; type a plain one", index + 1));
+    Error { remedy, ..error_at(place.line(), place.column(), &cause) }
 }
 
 pub(crate) fn error_at(line: impl fmt::Display, column: impl fmt::Display, cause: &str) -> Error {
@@ -288,6 +289,12 @@ mod tests {
             let message = from_str(text).unwrap_err().message;
             assert!(message.contains(expected) && !message.contains("hunter2"), "{text}: {message}");
         }
+    }
+
+    #[test]
+    fn a_no_break_space_is_pointed_out() {
+        let remedy = from_str("a:\u{a0}1\nb: 2").unwrap_err().remedy;
+        assert!(remedy.unwrap().starts_with("line 1 has a no-break space"));
     }
 
     #[test]

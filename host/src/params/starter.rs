@@ -57,10 +57,8 @@ fn inner_keys(param: &Param, indent: &str) -> Vec<String> {
     for field in param.fields() {
         let shown = field.default.as_ref().filter(|_| !field.secret && field.fields().is_empty());
         let default = shown.map(|default| format!(", default {default}")).unwrap_or_default();
-        lines.extend(comment(
-            &format!("{} ({}{default}): {}", field.name, field.shape, description(field)),
-            indent,
-        ));
+        let line = format!("{} ({}{default}): {}", field.name, field.shape, description(field));
+        lines.extend(comment(line.trim_end_matches([':', ' ']), indent));
         lines.extend(inner_keys(field, &format!("{indent}  ")));
     }
     lines

@@ -44,9 +44,17 @@ pub fn render(name: &str, text: &str, values: &impl Serialize) -> Result<String>
             (kind, Some(detail)) => format!("{kind}: {detail}"),
             (kind, None) => kind.to_string(),
         };
-        let culprit = error.range().and_then(|range| text.get(range)).map(|source| format!(" at `{source}`"));
+        let culprit =
+            error.range().and_then(|range| tag_up_to(text, range.end)).map(|tag| format!(" at `{tag}`"));
         Error::invalid(format!("{name}{line}: {cause}{}", culprit.unwrap_or_default()))
     })
+}
+
+/// An error in a filter points at the filter, while the mistake is usually in what comes before it.
+fn tag_up_to(text: &str, end: usize) -> Option<&str> {
+    let line = text.get(..end)?.lines().last()?;
+    let start = line.rfind("{{").max(line.rfind("{%"))?;
+    Some(line[start + 2..].trim())
 }
 
 fn environment<'a>() -> Result<Environment<'a>, minijinja::Error> {
