@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 const LONGEST: f64 = 365.0 * 24.0 * 3600.0;
 
 /// A number of seconds, or text such as `"500ms"`, `"90s"`, `"5m"` or `"2h"`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Seconds(pub Duration);
 
 impl Seconds {

@@ -3,17 +3,23 @@
 pub mod cloudinit;
 pub mod net;
 pub mod quote;
+pub mod ssh;
 pub mod util;
 
 use std::sync::Arc;
 
 use khost_host::{Env, Registry, Result};
 
+use crate::net::Net;
+use crate::ssh::Ssh;
+
 /// Every primitive, with clients that read their credentials from `env` when first used.
 pub fn registry(env: &Env) -> Result<Registry> {
     let mut registry = Registry::default();
-    let net = Arc::new(net::Net::new(env));
+    let net = Arc::new(Net::new(env));
     util::register(&mut registry, &net);
     cloudinit::register(&mut registry);
+    let ssh = Ssh::new(env, &net);
+    ssh::register(&mut registry, &ssh);
     Ok(registry)
 }

@@ -144,7 +144,8 @@ async fn first_login(remote: &Remote, server: &Server) -> Result<()> {
         }
         match await_cloud_init(remote).await {
             Err(error) if error.kind == ErrorKind::Unreachable && interruptions < MOST_INTERRUPTIONS => {}
-            outcome => break outcome?,
+            Err(error) => return Err(error),
+            Ok(()) => break,
         }
     }
     match remote.call.upkeep() {
@@ -191,7 +192,10 @@ async fn await_cloud_init(remote: &Remote) -> Result<()> {
                 }
                 (0, _) => return Ok(()),
                 (2, true) => {
-                    call.warn(format!("cloud-init finished on {name} with warnings:{}", remote.excerpt(report)));
+                    call.warn(format!(
+                        "cloud-init finished on {name} with warnings:{}",
+                        remote.excerpt(report)
+                    ));
                     return Ok(());
                 }
                 _ => Error::failed(format!("cloud-init failed on {name}:{}", remote.excerpt(report))),
@@ -218,14 +222,19 @@ async fn replace_key(remote: &Remote, server: &Server, permit: Permit) -> Result
         sync $key $key.pub /etc/ssh; {RESTART_SSHD} cat $key.pub"#
     );
     let line = remote.run(Job::write(permit, "make a host key", &script, &[])).await?;
-    let key = PublicKey::from_openssh(line.trim())
-        .map_err(|cause| Error::failed(format!("cannot read the new host key of {}: {cause}", remote.name())))?;
+    let key = PublicKey::from_openssh(line.trim()).map_err(|cause| {
+        Error::failed(format!("cannot read the new host key of {}: {cause}", remote.name()))
+    })?;
     let label = label_of(&key);
 
-    remote.reconnect(Pin { label: label.clone(), one_time: false }).await.map_err(|error| match error.kind {
-        ErrorKind::Refused => Error::failed(format!("sshd on {} does not serve its new host key", remote.name()))
-            .remedy("have sshd_config list the HostKey /etc/ssh/ssh_host_ed25519_key, or list none"),
-        _ => error,
+    remote.reconnect(Pin { label: label.clone(), one_time: false }).await.map_err(|error| {
+        match error.kind {
+            ErrorKind::Refused => {
+                Error::failed(format!("sshd on {} does not serve its new host key", remote.name()))
+                    .remedy("have sshd_config list the HostKey /etc/ssh/ssh_host_ed25519_key, or list none")
+            }
+            _ => error,
+        }
     })?;
     let record = server.facts.lock().record.clone();
     record(permit, label.clone()).await?;

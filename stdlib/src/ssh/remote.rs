@@ -178,7 +178,11 @@ impl Remote {
     pub fn check(&self, job: &Job, output: &Output) -> Result<()> {
         match output.status {
             0 => Ok(()),
-            status => Err(Error::failed(format!("{}: exit status {status}{}", self.cannot(job), self.last_words(output)))),
+            status => Err(Error::failed(format!(
+                "{}: exit status {status}{}",
+                self.cannot(job),
+                self.last_words(output)
+            ))),
         }
     }
 
@@ -192,7 +196,9 @@ impl Remote {
         let work = self.attempt(job, privilege, watcher);
         match cloud::leftover_job(self) {
             // Beside the job, it costs no time. If it fails, the next run has another go.
-            Some(tidy) => tokio::join!(work, async { self.attempt(&tidy, &Privilege::Root, &mut ()).await }).0,
+            Some(tidy) => {
+                tokio::join!(work, async { self.attempt(&tidy, &Privilege::Root, &mut ()).await }).0
+            }
             None => work.await,
         }
     }
@@ -208,7 +214,10 @@ impl Remote {
         };
         let line = shell_quote(sudo.iter().copied().chain(job.argv.iter().map(String::as_str)));
         if line.contains('\0') {
-            return Err(Error::invalid(format!("{}: a command cannot hold a NUL character", self.cannot(job))));
+            return Err(Error::invalid(format!(
+                "{}: a command cannot hold a NUL character",
+                self.cannot(job)
+            )));
         }
         for attempt in 0..ATTEMPTS {
             if attempt > 1 {
@@ -219,14 +228,19 @@ impl Remote {
             let outcome = match self.connect().await?.session(!job.is_script).await {
                 Ok(session) => {
                     let input = stream::iter(password.clone().map(Ok)).chain((job.input)()).boxed();
-                    timeout(job.timeout.0, session.run(Some(&line), input, &mut |piece| capture.take(piece))).await
+                    timeout(job.timeout.0, session.run(Some(&line), input, &mut |piece| capture.take(piece)))
+                        .await
                 }
                 Err(broken) => Ok(Err(broken)),
             };
             let Capture { output, has_begun, .. } = capture;
             match outcome {
                 Ok(Ok(0)) if !has_begun => {
-                    let message = format!("{}: the login runs no commands{}", self.cannot(job), self.last_words(&output));
+                    let message = format!(
+                        "{}: the login runs no commands{}",
+                        self.cannot(job),
+                        self.last_words(&output)
+                    );
                     return Err(Error::failed(message).remedy("check the user name, and ForceCommand"));
                 }
                 Ok(Ok(status)) => return Ok(Output { status, ..output }),
@@ -276,7 +290,10 @@ impl Remote {
             None => self.ask_sudo_password().await?,
         };
         let Some(password) = password.filter(|password| !password.is_empty()) else {
-            return refusal("sudo wants a password".into(), "give the host a `sudo_password`, or run in a terminal");
+            return refusal(
+                "sudo wants a password".into(),
+                "give the host a `sudo_password`, or run in a terminal",
+            );
         };
         // A password that was read from a file ends in a line break.
         let privilege = Privilege::SudoWithPassword(password.lines().next().unwrap_or_default().to_owned());
@@ -293,7 +310,8 @@ impl Remote {
         let user = &self.target().user;
         let mut typed = self.ssh.sudo_passwords.lock().await;
         if !typed.contains_key(user) {
-            let prompt = format!("Password for sudo as {user}, on {} and any other host that asks", self.name());
+            let prompt =
+                format!("Password for sudo as {user}, on {} and any other host that asks", self.name());
             typed.insert(user.clone(), self.call.ask_secret(prompt).await?);
         }
         Ok(typed[user].clone())
@@ -314,7 +332,10 @@ impl Remote {
         let log = self.call.redactor().text(log);
         let mut lines: Vec<&str> = log.trim().lines().rev().take(LINES_SHOWN).collect();
         lines.reverse();
-        lines.iter().map(|line| format!("\n  {}", &line[..line.floor_char_boundary(LONGEST_LINE_SHOWN)])).collect()
+        lines
+            .iter()
+            .map(|line| format!("\n  {}", &line[..line.floor_char_boundary(LONGEST_LINE_SHOWN)]))
+            .collect()
     }
 }
 

@@ -79,7 +79,9 @@ impl Config {
                 "host" => lines.push(Line::Host(values)),
                 "match" => lines.push(Line::Match(values)),
                 "include" => {
-                    for file in values.iter().flat_map(|glob| expand(&env.path("~/.ssh").join(env.path(glob)))) {
+                    for file in
+                        values.iter().flat_map(|glob| expand(&env.path("~/.ssh").join(env.path(glob))))
+                    {
                         lines.push(Line::Include(Self::read(&file, env, depth + 1)?));
                     }
                 }
@@ -99,7 +101,9 @@ impl Config {
         let mut active = true;
         for line in &self.0 {
             match line {
-                Line::Host(patterns) => active = pattern::list_matches(patterns.iter().map(String::as_str), alias),
+                Line::Host(patterns) => {
+                    active = pattern::list_matches(patterns.iter().map(String::as_str), alias)
+                }
                 Line::Match(criteria) => active = holds(criteria, alias, &settings.host_name(alias)),
                 Line::Include(config) if active => config.apply(alias, settings),
                 Line::Setting(keyword, values) if active => settings.set(keyword, values),

@@ -185,7 +185,9 @@ impl Session {
         while let Some(message) = self.reader.wait().await {
             match message {
                 ChannelMsg::Data { data } => output(Piece::Stdout(data)).map_err(Broken::Failed)?,
-                ChannelMsg::ExtendedData { data, .. } => output(Piece::Stderr(data)).map_err(Broken::Failed)?,
+                ChannelMsg::ExtendedData { data, .. } => {
+                    output(Piece::Stderr(data)).map_err(Broken::Failed)?
+                }
                 ChannelMsg::ExitStatus { exit_status } => status = Some(exit_status),
                 ChannelMsg::ExitSignal { signal_name, .. } => status = Some(status_of(&signal_name)),
                 ChannelMsg::Failure => return Err(Broken::Unsent),

@@ -114,15 +114,23 @@ impl Keyring {
             (_, Some(held)) => held,
             _ if is_locked && !needs_token => Means::Locked(path.to_owned(), public),
             _ => {
-                return Err(Error::invalid(format!("{name} is not a private key that can open {}", target.name))
-                    .remedy("name an Ed25519, ECDSA or RSA private key, or add the key to your agent"));
+                return Err(Error::invalid(format!(
+                    "{name} is not a private key that can open {}",
+                    target.name
+                ))
+                .remedy("name an Ed25519, ECDSA or RSA private key, or add the key to your agent"));
             }
         };
         Ok(Offer { name, means })
     }
 
     /// Tries the given passphrase, or else asks for one.
-    pub async fn unlock(&self, call: &Call, path: &Path, given: Option<&str>) -> Result<Option<Arc<PrivateKey>>> {
+    pub async fn unlock(
+        &self,
+        call: &Call,
+        path: &Path,
+        given: Option<&str>,
+    ) -> Result<Option<Arc<PrivateKey>>> {
         let mut keys = self.0.lock().await;
         if let Some(known) = keys.get(path).filter(|known| known.is_some() || given.is_none()) {
             return Ok(known.clone());

@@ -26,12 +26,15 @@ pub enum Patience {
     Glance,
 }
 
+/// Of a login. A failure comes with its time.
+type Outcome = Result<Arc<Connection>, (Instant, Setback)>;
+
 pub struct Link {
     pub target: Target,
     pub jump: Option<Arc<Link>>,
     pub server: Option<Arc<Server>>,
     pub privilege: OnceCell<Privilege>,
-    latest: Mutex<Option<Result<Arc<Connection>, (Instant, Setback)>>>,
+    latest: Mutex<Option<Outcome>>,
 }
 
 impl Link {

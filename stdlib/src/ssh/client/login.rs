@@ -11,7 +11,7 @@ use russh::client::{self, AuthResult, Handle, Handler};
 use russh::keys::agent::AgentIdentity;
 use russh::keys::agent::client::AgentClient;
 use russh::keys::{Algorithm, HashAlg, PrivateKeyWithHashAlg, PublicKey, PublicKeyOrCertificate};
-use russh::{Preferred, cipher, kex};
+use russh::{cipher, kex};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 
@@ -175,17 +175,12 @@ impl Login<'_> {
     }
 
     async fn shake_hands(&self, algorithms: &[Algorithm]) -> Result<(Handle<Witness>, PublicKey), Setback> {
-        let config = client::Config {
-            preferred: Preferred {
-                kex: KEY_EXCHANGES.into(),
-                key: algorithms.to_vec().into(),
-                cipher: CIPHERS.into(),
-                ..Preferred::DEFAULT
-            },
-            keepalive_interval: Some(KEEPALIVE),
-            inactivity_timeout: Some(STALL_TIMEOUT),
-            ..client::Config::default()
-        };
+        let mut config = client::Config::default();
+        config.preferred.kex = KEY_EXCHANGES.into();
+        config.preferred.key = algorithms.to_vec().into();
+        config.preferred.cipher = CIPHERS.into();
+        config.keepalive_interval = Some(KEEPALIVE);
+        config.inactivity_timeout = Some(STALL_TIMEOUT);
         let stream = self.dial().await?;
         let shown = Arc::new(OnceLock::new());
         let patience = self.link.target.connect_timeout.unwrap_or(Seconds(STEP_TIMEOUT));
@@ -213,7 +208,8 @@ impl Login<'_> {
                 None => self.ssh.net.dial(host, port).await.map(|stream| Box::new(stream) as _),
             })
         };
-        let dialled = timeout(self.dial_timeout.0, dial).await.map_err(|_| self.timed_out(self.dial_timeout))?;
+        let dialled =
+            timeout(self.dial_timeout.0, dial).await.map_err(|_| self.timed_out(self.dial_timeout))?;
         dialled.map_err(through)?.map_err(|cause| match cause.kind() {
             io::ErrorKind::TimedOut => self.timed_out(self.dial_timeout),
             io::ErrorKind::ConnectionRefused => self
@@ -288,7 +284,10 @@ impl Login<'_> {
                 .setback(Obstacle::Final, format!("the key {key} is locked"))
                 .remedy("add it to your agent with ssh-add, or give the host a `passphrase`"),
             (None, _) => self
-                .setback(Obstacle::Denied, format!("access denied for {} (tried {})", target.user, rejected.join(", ")))
+                .setback(
+                    Obstacle::Denied,
+                    format!("access denied for {} (tried {})", target.user, rejected.join(", ")),
+                )
                 .remedy("check the user name, and name an authorised key as `key` or add it to your agent"),
         }
     }
@@ -324,7 +323,12 @@ impl From<russh::SendError> for Probed {
 impl russh::Signer for Probe {
     type Error = Probed;
 
-    async fn auth_sign(&mut self, _: &AgentIdentity, _: Option<HashAlg>, _: Vec<u8>) -> Result<Vec<u8>, Probed> {
+    async fn auth_sign(
+        &mut self,
+        _: &AgentIdentity,
+        _: Option<HashAlg>,
+        _: Vec<u8>,
+    ) -> Result<Vec<u8>, Probed> {
         Err(Probed::Wanted)
     }
 }

@@ -76,8 +76,14 @@ impl Resolver<'_> {
         let user = spec.user.as_deref().or(address.user).or(settings.get("user")).unwrap_or(local_user);
 
         let (home, port_text) = (self.env.get("HOME").unwrap_or("~"), port.to_string());
-        let tokens =
-            [("%d", home), ("%h", &host), ("%n", alias), ("%p", &port_text), ("%r", user), ("%u", local_user)];
+        let tokens = [
+            ("%d", home),
+            ("%h", &host),
+            ("%n", alias),
+            ("%p", &port_text),
+            ("%r", user),
+            ("%u", local_user),
+        ];
         let path = |text: &str| {
             let filled = |part: &str| tokens.iter().fold(part.to_owned(), |part, (a, b)| part.replace(a, b));
             self.env.path(&text.split("%%").map(filled).collect::<Vec<_>>().join("%"))
@@ -135,7 +141,13 @@ impl Resolver<'_> {
         })
     }
 
-    fn jump(&self, spec: &HostSpec, alias: &str, settings: &Settings, depth: usize) -> Result<Option<Target>> {
+    fn jump(
+        &self,
+        spec: &HostSpec,
+        alias: &str,
+        settings: &Settings,
+        depth: usize,
+    ) -> Result<Option<Target>> {
         let mut jump = match (&spec.jump, settings.get("proxyjump"), settings.get("proxycommand")) {
             (Some(jump), ..) => jump.0.clone(),
             // `Host *` with a jump host covers that host too, which cannot be meant.
@@ -184,7 +196,8 @@ mod tests {
     fn the_first_setting_wins_across_includes_and_identity_files_add_up() {
         let main = "\u{feff}Include conf.d/*.conf\r\nMatch host *.lan\r\n Port=2200\r\n\
                     Match exec true\r\n User wrong\r\nHost *\r\n Port 1\r\n IdentityFile /keys/%r # usual\r\n";
-        let included = "Host web* !web9\n HostName %h.lan\n IdentityFile \"/my keys/web\"\n HostKeyAlias Web\n";
+        let included =
+            "Host web* !web9\n HostName %h.lan\n IdentityFile \"/my keys/web\"\n HostKeyAlias Web\n";
         let files = [("config", main), ("conf.d/a.conf", included)];
         let web = resolve(&files, "web1").unwrap();
         assert_eq!((&*web.host, web.port, &*web.user, &*web.known_as), ("web1.lan", 2200, "me", "web"));

@@ -71,7 +71,8 @@ impl Trust {
         let fingerprint = key.fingerprint(HashAlg::Sha256).to_string();
         let refuse = |problem: &str, remedy: &str| {
             let host = target.whereabouts();
-            Err(Error::refused(format!("the host key of {host} {problem}; it showed {fingerprint}")).remedy(remedy))
+            Err(Error::refused(format!("the host key of {host} {problem}; it showed {fingerprint}"))
+                .remedy(remedy))
         };
         let entries = match self {
             Self::Server(pin) if pin.label == label_of(key) => return Ok(false),
@@ -107,10 +108,14 @@ impl Trust {
                 &format!("if the host was reinstalled, run `{forget}`; if not, someone may be intercepting"),
             )
         } else if let Some(entry) = marked(Marker::Authority).next() {
-            let problem = format!("is left to the authority in {}, and khost checks no certificates", place(entry));
+            let problem =
+                format!("is left to the authority in {}, and khost checks no certificates", place(entry));
             refuse(&problem, "add the key itself to known_hosts, or give it as host_key")
         } else if target.refuses_unknown_keys {
-            refuse("is unknown, and StrictHostKeyChecking is on", "add it to known_hosts, or give it as host_key")
+            refuse(
+                "is unknown, and StrictHostKeyChecking is on",
+                "add it to known_hosts, or give it as host_key",
+            )
         } else {
             Ok(true)
         }

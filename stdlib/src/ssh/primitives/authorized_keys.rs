@@ -17,10 +17,13 @@ const PATH: &str = "~/.ssh/authorized_keys";
 
 pub(super) fn register(registry: &mut Registry, ssh: &Arc<Ssh>) {
     registry.add(
-        Primitive::write("ssh_authorized_keys", "Keeps a marked block of the login's authorized_keys as given.")
-            .positional(&["host", "keys"])
-            .example(r#"ssh_authorized_keys("root@192.0.2.10", [ssh_public_key()])"#)
-            .runs_with(ssh, authorize),
+        Primitive::write(
+            "ssh_authorized_keys",
+            "Keeps a marked block of the login's authorized_keys as given.",
+        )
+        .positional(&["host", "keys"])
+        .example(r#"ssh_authorized_keys("root@192.0.2.10", [ssh_public_key()])"#)
+        .runs_with(ssh, authorize),
     );
     registry.add(
         Primitive::read("ssh_public_key", "Returns the public half of the deployment's generated SSH key.")
@@ -61,7 +64,8 @@ async fn authorize(ssh: Arc<Ssh>, call: Call, input: Authorize) -> Result<Change
     for (index, line) in lines.iter().enumerate() {
         let entry = line.parse::<Entry>().ok().filter(|_| !line.contains(['\n', '\r']));
         let entry = entry.ok_or_else(|| {
-            Error::invalid(format!("keys[{index}] is not one public key")).remedy("load files with read_public_keys")
+            Error::invalid(format!("keys[{index}] is not one public key"))
+                .remedy("load files with read_public_keys")
         })?;
         keys.extend(input.take_over.then(|| entry.public_key().clone()));
     }
@@ -72,7 +76,8 @@ async fn authorize(ssh: Arc<Ssh>, call: Call, input: Authorize) -> Result<Change
     }
 
     let mut found = inspect_file(remote, PATH, true).await?;
-    let before = text_of(remote, PATH, found.as_mut().and_then(|found| found.content.take()).unwrap_or_default())?;
+    let before =
+        text_of(remote, PATH, found.as_mut().and_then(|found| found.content.take()).unwrap_or_default())?;
     let after = with_block(&before, &input.name, &lines, &keys)
         .map_err(|error| error.context(format!("{PATH} on {}", remote.name())))?;
     let file = Destination { remote, path: PATH, mode: None, owner: None, found };
@@ -94,7 +99,11 @@ fn with_block(file: &str, name: &str, block: &[&str], moved: &[PublicKey]) -> Re
     };
     let kept = |lines: &[&str]| -> String {
         let is_moved = |key: PublicKey| moved.iter().any(|other| other.key_data() == key.key_data());
-        lines.iter().filter(|line| !PublicKey::from_openssh(line.trim()).is_ok_and(is_moved)).copied().collect()
+        lines
+            .iter()
+            .filter(|line| !PublicKey::from_openssh(line.trim()).is_ok_and(is_moved))
+            .copied()
+            .collect()
     };
     let mut text = kept(above);
     if !block.is_empty() {

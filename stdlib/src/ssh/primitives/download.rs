@@ -53,10 +53,17 @@ fn usual_attempts() -> u32 {
 async fn download(ssh: Arc<Ssh>, call: Call, input: Download) -> Result<Changed> {
     let (remote, path) = (&input.on.remote(&ssh, &call)?, &input.path);
     let url = Url::parse(&input.url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-    let url = url.ok_or_else(|| Error::invalid("url: it is not an address that starts with http:// or https://"))?;
+    let url =
+        url.ok_or_else(|| Error::invalid("url: it is not an address that starts with http:// or https://"))?;
     let transfer = Transfer { remote, url, attempts: input.attempts };
     let sha256 = checksum(input.sha256.as_deref())?;
-    let file = Destination { remote, path, mode: input.mode, owner: None, found: inspect_file(remote, path, false).await? };
+    let file = Destination {
+        remote,
+        path,
+        mode: input.mode,
+        owner: None,
+        found: inspect_file(remote, path, false).await?,
+    };
 
     let is_current = match &sha256 {
         Some(sha256) => file.holds(sha256),
@@ -114,7 +121,9 @@ impl Transfer<'_> {
                 return Err(error.remedy("check the address"));
             }
             if attempt >= self.attempts {
-                return Err(error.remedy(format!("it was tried {attempt} times; check that the host can reach it")));
+                return Err(
+                    error.remedy(format!("it was tried {attempt} times; check that the host can reach it"))
+                );
             }
             self.remote.call.status(format!("trying {shown} again: {}", complaint.trim()));
             tokio::time::sleep(pause).await;

@@ -127,7 +127,11 @@ async fn exec(ssh: Arc<Ssh>, call: Call, exec: Exec) -> Result<Executed> {
         .input(input)
         .timeout(exec.timeout.unwrap_or(DEFAULT_TIMEOUT));
     let output = match exec.stream {
-        true => remote.watch(&job, &mut Lines { call: &call, host: remote.name(), open: [vec![], vec![]] }).await?,
+        true => {
+            remote
+                .watch(&job, &mut Lines { call: &call, host: remote.name(), open: [vec![], vec![]] })
+                .await?
+        }
         false => remote.watch(&job, &mut ()).await?,
     };
     if exec.check {
@@ -186,7 +190,9 @@ struct Lines<'a> {
 
 impl Lines<'_> {
     fn log(&self, text: &[u8]) {
-        String::from_utf8_lossy(text).lines().for_each(|line| self.call.log(format!("{}: {line}", self.host)));
+        String::from_utf8_lossy(text)
+            .lines()
+            .for_each(|line| self.call.log(format!("{}: {line}", self.host)));
     }
 }
 

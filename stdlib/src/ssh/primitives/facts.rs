@@ -112,8 +112,9 @@ struct Route {
 }
 
 fn entries<T: DeserializeOwned>(remote: &Remote, json: &str) -> Result<Vec<T>> {
-    serde_json::from_str(if json.trim().is_empty() { "[]" } else { json })
-        .map_err(|cause| Error::failed(format!("cannot understand what ip says on {}: {cause}", remote.name())))
+    serde_json::from_str(if json.trim().is_empty() { "[]" } else { json }).map_err(|cause| {
+        Error::failed(format!("cannot understand what ip says on {}: {cause}", remote.name()))
+    })
 }
 
 fn interfaces(remote: &Remote, json: &str) -> Result<Vec<Interface>> {
@@ -136,7 +137,8 @@ async fn facts(ssh: Arc<Ssh>, call: Call, on: AsRoot) -> Result<Facts> {
         ip -j address; echo @@; ip -j route; echo @@; ip -j -6 route 2>/dev/null || true"#;
     let report = remote.run(Job::read("gather facts", script, &[])).await?;
     let sections: Vec<&str> = report.split("@@\n").map(str::trim).collect();
-    let [hostname, machine, release, machine_id, boot_id, systemd, devices, routes, routes6] = sections[..] else {
+    let [hostname, machine, release, machine_id, boot_id, systemd, devices, routes, routes6] = sections[..]
+    else {
         return Err(Error::failed(format!("cannot understand the facts of {}", remote.name())));
     };
     let release = |prefix: &str| {
@@ -146,14 +148,16 @@ async fn facts(ssh: Arc<Ssh>, call: Call, on: AsRoot) -> Result<Facts> {
     let interfaces = interfaces(&remote, devices)?;
     let default = |json, is_ipv6| {
         let routes = entries::<Route>(&remote, json)?.into_iter();
-        let best = routes.filter(|route| route.dst == "default" && route.dev.is_some()).min_by_key(|it| it.metric);
+        let best =
+            routes.filter(|route| route.dst == "default" && route.dev.is_some()).min_by_key(|it| it.metric);
         Ok::<_, Error>(best.map(|Route { dev, prefsrc, .. }| {
             let on_device = interfaces.iter().filter(|it| Some(&it.name) == dev.as_ref());
             let first = on_device.flat_map(|it| it.addresses.clone()).find(|it| it.is_ipv6() == is_ipv6);
             (dev, prefsrc.or(first))
         }))
     };
-    let (default_interface, address) = default(routes, false)?.or(default(routes6, true)?).unwrap_or_default();
+    let (default_interface, address) =
+        default(routes, false)?.or(default(routes6, true)?).unwrap_or_default();
     Ok(Facts {
         hostname: hostname.to_owned(),
         arch: match machine {
@@ -190,7 +194,8 @@ async fn wait_interface(ssh: Arc<Ssh>, call: Call, input: WaitInterface) -> Resu
     // A boot has a deadline of its own.
     remote.connect().await?;
     let look = || async {
-        let found = interfaces(&remote, &remote.run(Job::read("list addresses", "ip -j address", &[])).await?)?;
+        let found =
+            interfaces(&remote, &remote.run(Job::read("list addresses", "ip -j address", &[])).await?)?;
         if let Some(interface) = found.iter().find(|interface| interface.addresses.contains(&input.address)) {
             return Ok(Progress::Done(interface.name.clone()));
         }

@@ -15,10 +15,13 @@ use crate::ssh::remote::Job;
 
 pub(super) fn register(registry: &mut Registry, ssh: &Arc<Ssh>) {
     registry.add(
-        Primitive::read("ssh_read_file", "Returns the text of a file on a host, or nothing when it is absent.")
-            .positional(&["host", "path"])
-            .example(r#"print(ssh_read_file("root@192.0.2.10", "/etc/os-release"))"#)
-            .runs_with(ssh, read_file),
+        Primitive::read(
+            "ssh_read_file",
+            "Returns the text of a file on a host, or nothing when it is absent.",
+        )
+        .positional(&["host", "path"])
+        .example(r#"print(ssh_read_file("root@192.0.2.10", "/etc/os-release"))"#)
+        .runs_with(ssh, read_file),
     );
     registry.add(
         Primitive::read("ssh_files", "Describes several paths on a host in one round trip, following links.")
@@ -33,10 +36,13 @@ pub(super) fn register(registry: &mut Registry, ssh: &Arc<Ssh>) {
             .runs_with(ssh, write_file),
     );
     registry.add(
-        Primitive::write("ssh_remove_file", "Removes a file, a link or a folder from a host, without asking.")
-            .positional(&["host", "path"])
-            .example(r#"ssh_remove_file("root@192.0.2.10", "/etc/motd")"#)
-            .runs_with(ssh, remove_file),
+        Primitive::write(
+            "ssh_remove_file",
+            "Removes a file, a link or a folder from a host, without asking.",
+        )
+        .positional(&["host", "path"])
+        .example(r#"ssh_remove_file("root@192.0.2.10", "/etc/motd")"#)
+        .runs_with(ssh, remove_file),
     );
 }
 
@@ -82,7 +88,8 @@ struct File {
 async fn files(ssh: Arc<Ssh>, call: Call, input: Files) -> Result<BTreeMap<String, File>> {
     let remote = input.on.remote(&ssh, &call)?;
     let described = input.paths.iter().map(|path| (path.as_str(), false));
-    let wanted: BTreeMap<_, _> = described.chain(input.read.iter().map(|path| (path.as_str(), true))).collect();
+    let wanted: BTreeMap<_, _> =
+        described.chain(input.read.iter().map(|path| (path.as_str(), true))).collect();
     let wanted = Vec::from_iter(wanted);
     let mut files = BTreeMap::new();
     for ((path, _), found) in wanted.iter().zip(inspect(&remote, &wanted).await?) {
@@ -157,7 +164,9 @@ async fn remove_file(ssh: Arc<Ssh>, call: Call, input: RemoveFile) -> Result<Cha
     }
     if let Some(permit) = call.permit(update(&remote, "file", &input.path).detail("removed")).await? {
         let options = if input.recursive { "-rf" } else { "-f" };
-        remote.run(Job::write(permit, doing, r#"rm "$@""#, &[options, &path]).timeout(TRANSFER_TIMEOUT)).await?;
+        remote
+            .run(Job::write(permit, doing, r#"rm "$@""#, &[options, &path]).timeout(TRANSFER_TIMEOUT))
+            .await?;
     }
     Ok(Changed { changed: true })
 }

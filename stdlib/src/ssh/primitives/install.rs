@@ -35,7 +35,8 @@ impl std::fmt::Display for Mode {
 impl<'de> Deserialize<'de> for Mode {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let given = Value::deserialize(deserializer)?;
-        let wrong = || de::Error::custom(format!("mode: {given} is not octal digits in quotes, such as \"0644\""));
+        let wrong =
+            || de::Error::custom(format!("mode: {given} is not octal digits in quotes, such as \"0644\""));
         given.as_str().and_then(Self::parse).ok_or_else(wrong)
     }
 }
@@ -87,7 +88,8 @@ pub struct Found {
 impl Found {
     fn is_owned_by(&self, owner: &str) -> bool {
         let (user, group) = owner.split_once(':').unwrap_or((owner, ""));
-        let fits = |wanted: &str, known: &[String; 2]| wanted.is_empty() || known.iter().any(|it| it == wanted);
+        let fits =
+            |wanted: &str, known: &[String; 2]| wanted.is_empty() || known.iter().any(|it| it == wanted);
         fits(user, &self.user) && fits(group, &self.group)
     }
 
@@ -132,7 +134,9 @@ pub async fn inspect(remote: &Remote, paths: &[(&str, bool)]) -> Result<Vec<Opti
             fi;
             echo @@;
         done"#;
-    let marked = paths.iter().map(|(path, read)| Ok(format!("{}{}", if *read { '+' } else { '.' }, remote_path(path)?)));
+    let marked = paths
+        .iter()
+        .map(|(path, read)| Ok(format!("{}{}", if *read { '+' } else { '.' }, remote_path(path)?)));
     let marked = marked.collect::<Result<Vec<String>>>()?;
     let doing = if let [(only, _)] = paths { format!("read {only}") } else { "read files".to_owned() };
     let job = Job::read(doing, script, &marked.iter().map(String::as_str).collect::<Vec<_>>());
@@ -158,7 +162,8 @@ pub async fn inspect_file(remote: &Remote, path: &str, read: bool) -> Result<Opt
 
 pub fn text_of(remote: &Remote, path: &str, content: Vec<u8>) -> Result<String> {
     String::from_utf8(content).map_err(|_| {
-        Error::failed(format!("{path} on {} is not UTF-8 text", remote.name())).remedy("get it with ssh_fetch")
+        Error::failed(format!("{path} on {} is not UTF-8 text", remote.name()))
+            .remedy("get it with ssh_fetch")
     })
 }
 
@@ -206,7 +211,8 @@ impl Destination<'_> {
         let owner = match (self.owner.unwrap_or_default(), &self.found) {
             (given, Some(Found { user, group, .. })) => {
                 let (new_user, new_group) = given.split_once(':').unwrap_or((given, ""));
-                let pick = |new: &str, old: &str| if new.is_empty() { old.to_owned() } else { new.to_owned() };
+                let pick =
+                    |new: &str, old: &str| if new.is_empty() { old.to_owned() } else { new.to_owned() };
                 format!("{}:{}", pick(new_user, &user[0]), pick(new_group, &group[0]))
             }
             (given, None) => given.to_owned(),
@@ -222,7 +228,9 @@ impl Destination<'_> {
         }
         if let Some(permit) = self.permit().await? {
             let fill = format!(r#"{} sync "$draft";"#, Self::FROM_INPUT);
-            self.remote.run(self.replacement(permit, &fill, &content.len().to_string())?.input(content)).await?;
+            self.remote
+                .run(self.replacement(permit, &fill, &content.len().to_string())?.input(content))
+                .await?;
         }
         Ok(true)
     }
@@ -240,7 +248,8 @@ impl Destination<'_> {
         let change = update(self.remote, "file", self.path).detail(detail);
         if let Some(permit) = self.remote.call.permit(change).await? {
             let script = r#"if [ -n "$3" ]; then chown -- "$3" "$1"; fi; chmod "$2" "$1""#;
-            let arguments: [&str; 3] = [&remote_path(self.path)?, &mode.to_string(), owner.unwrap_or_default()];
+            let arguments: [&str; 3] =
+                [&remote_path(self.path)?, &mode.to_string(), owner.unwrap_or_default()];
             self.remote.run(Job::write(permit, format!("change {}", self.path), script, &arguments)).await?;
         }
         Ok(true)

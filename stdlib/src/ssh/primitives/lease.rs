@@ -80,14 +80,21 @@ struct Lease {
 
 async fn take(ssh: Arc<Ssh>, call: Call, Take { hosts, name, ttl, sudo }: Take) -> Result<()> {
     if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
-        return Err(Error::invalid(format!("`{name}` cannot name a lease")).remedy("use letters, digits and `-`"));
+        return Err(
+            Error::invalid(format!("`{name}` cannot name a lease")).remedy("use letters, digits and `-`")
+        );
     }
     if !TTL_RANGE.contains(&ttl) {
-        return Err(Error::invalid(format!("ttl: must be from {} to {}", TTL_RANGE.start(), TTL_RANGE.end())));
+        return Err(Error::invalid(format!(
+            "ttl: must be from {} to {}",
+            TTL_RANGE.start(),
+            TTL_RANGE.end()
+        )));
     }
     let Some(permit) = call.upkeep() else { return Ok(()) };
     let operator = call.deployment().await?.operator()?;
-    let mut remotes = hosts.iter().map(|host| Ok(ssh.remote(&call, host)?.sudo(sudo))).collect::<Result<Vec<_>>>()?;
+    let mut remotes =
+        hosts.iter().map(|host| Ok(ssh.remote(&call, host)?.sudo(sudo))).collect::<Result<Vec<_>>>()?;
     // Two operators meet at the same host first, so that one of them gets all.
     remotes.sort_by_key(|remote| (remote.target().host.clone(), remote.target().port));
     try_join_all(remotes.iter().map(Remote::connect)).await?;
@@ -112,8 +119,10 @@ async fn take(ssh: Arc<Ssh>, call: Call, Take { hosts, name, ttl, sudo }: Take) 
         held.push(Held { renewal: tokio::spawn(lease.clone().renew()).abort_handle(), lease: lease.clone() });
         let error = match lease.send("take").await {
             Ok(None) => continue,
-            Ok(Some(holder)) => Error::refused(format!("the lease `{name}` on {} is held by {holder}", lease.remote.name()))
-                .remedy("wait for that run to end; if it was killed, the lease runs out by itself"),
+            Ok(Some(holder)) => {
+                Error::refused(format!("the lease `{name}` on {} is held by {holder}", lease.remote.name()))
+                    .remedy("wait for that run to end; if it was killed, the lease runs out by itself")
+            }
             Err(error) => error,
         };
         release(held.split_off(held_before)).await;

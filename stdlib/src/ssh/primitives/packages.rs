@@ -35,10 +35,13 @@ const INSTALL: &str = r#"
 
 pub(super) fn register(registry: &mut Registry, ssh: &Arc<Ssh>) {
     registry.add(
-        Primitive::write("ssh_packages", "Installs the packages that a host lacks, with apt, dnf, yum or zypper.")
-            .positional(&["host", "names"])
-            .example(r#"ssh_packages("root@192.0.2.10", ["open-iscsi", "nfs-common"])"#)
-            .runs_with(ssh, packages),
+        Primitive::write(
+            "ssh_packages",
+            "Installs the packages that a host lacks, with apt, dnf, yum or zypper.",
+        )
+        .positional(&["host", "names"])
+        .example(r#"ssh_packages("root@192.0.2.10", ["open-iscsi", "nfs-common"])"#)
+        .runs_with(ssh, packages),
     );
 }
 
@@ -63,7 +66,10 @@ async fn packages(ssh: Arc<Ssh>, call: Call, input: Packages) -> Result<Changed>
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "+-._:".contains(c))
     };
     let wrong = names.iter().filter(|name| !is_name(name));
-    Error::unless_empty("names", &Vec::from_iter(wrong.map(|name| format!("`{name}` is not a package's name"))))?;
+    Error::unless_empty(
+        "names",
+        &Vec::from_iter(wrong.map(|name| format!("`{name}` is not a package's name"))),
+    )?;
     if names.is_empty() {
         return Ok(Changed { changed: false });
     }

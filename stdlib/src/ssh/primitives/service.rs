@@ -22,14 +22,17 @@ pub(super) fn register(registry: &mut Registry, ssh: &Arc<Ssh>) {
             .runs_with(ssh, service),
     );
     registry.add(
-        Primitive::read("ssh_service_status", "Says whether a systemd unit is installed, enabled and running.")
-            .positional(&["host", "unit"])
-            .example(r#"print(ssh_service_status("root@192.0.2.10", "ssh").state)"#)
-            .runs_with(ssh, |ssh, call, named: Named| async move {
-                let seen = named.unit(&ssh, &call)?.look().await?;
-                let (installed, enabled) = (seen.is_installed(), seen.is_enabled() == Some(true));
-                Ok(Status { installed, enabled, state: seen.get("ActiveState").to_owned() })
-            }),
+        Primitive::read(
+            "ssh_service_status",
+            "Says whether a systemd unit is installed, enabled and running.",
+        )
+        .positional(&["host", "unit"])
+        .example(r#"print(ssh_service_status("root@192.0.2.10", "ssh").state)"#)
+        .runs_with(ssh, |ssh, call, named: Named| async move {
+            let seen = named.unit(&ssh, &call)?.look().await?;
+            let (installed, enabled) = (seen.is_installed(), seen.is_enabled() == Some(true));
+            Ok(Status { installed, enabled, state: seen.get("ActiveState").to_owned() })
+        }),
     );
     registry.add(
         Primitive::read("ssh_service_log", "Returns the end of a systemd unit's journal.")
@@ -132,7 +135,9 @@ async fn service(ssh: Arc<Ssh>, call: Call, input: Service) -> Result<Changed> {
                 esac;
             done"#;
         let arguments = [&[unit.name, seen.get("InvocationID")], &verbs[..]].concat();
-        unit.remote.run(Job::write(permit, format!("change the unit {}", unit.name), script, &arguments)).await?;
+        unit.remote
+            .run(Job::write(permit, format!("change the unit {}", unit.name), script, &arguments))
+            .await?;
     }
     if let Some(state) = input.state.filter(|state| input.wait && (changed || !seen.has_reached(*state))) {
         unit.wait(state, input.timeout).await?;
@@ -162,7 +167,9 @@ impl Unit<'_> {
         let subject = format!("{} on {}", self.name, self.remote.name());
         let look = || async {
             let seen = match self.look().await {
-                Err(error) if error.kind == ErrorKind::Unreachable => return Ok(Progress::Pending(error.message)),
+                Err(error) if error.kind == ErrorKind::Unreachable => {
+                    return Ok(Progress::Pending(error.message));
+                }
                 seen => seen?,
             };
             let summary = format!("{} ({})", seen.get("ActiveState"), seen.get("SubState"));
@@ -177,7 +184,8 @@ impl Unit<'_> {
         match self.remote.call.wait(&format!("{subject} to {verb}"), timeout, look).await {
             Err(error) if error.is_catchable() => {
                 let journal = self.journal(usual_lines()).await.unwrap_or_else(|error| error.message);
-                let message = format!("{}\nits journal ends:{}", error.message, self.remote.excerpt(&journal));
+                let message =
+                    format!("{}\nits journal ends:{}", error.message, self.remote.excerpt(&journal));
                 Err(Error { message, ..error })
             }
             outcome => outcome,
@@ -190,7 +198,9 @@ struct Seen(BTreeMap<String, String>);
 
 impl Seen {
     fn parse(text: &str) -> Self {
-        Self(text.lines().filter_map(|line| line.split_once('=')).map(|(a, b)| (a.into(), b.into())).collect())
+        Self(
+            text.lines().filter_map(|line| line.split_once('=')).map(|(a, b)| (a.into(), b.into())).collect(),
+        )
     }
 
     fn get(&self, property: &str) -> &str {
@@ -242,7 +252,8 @@ mod tests {
 
     #[test]
     fn only_what_differs_is_asked_of_systemctl() {
-        let verbs = |seen: &str, state, enabled| Seen::parse(&seen.replace(' ', "\n")).verbs(Some(state), enabled);
+        let verbs =
+            |seen: &str, state, enabled| Seen::parse(&seen.replace(' ', "\n")).verbs(Some(state), enabled);
         assert_eq!(verbs("ActiveState=activating UnitFileState=static", State::Started, Some(true)), [""; 0]);
         assert_eq!(verbs("LoadState=not-found ActiveState=inactive", State::Stopped, Some(false)), [""; 0]);
         let edited = "ActiveState=failed UnitFileState=disabled NeedDaemonReload=yes";

@@ -55,11 +55,16 @@ impl Ssh {
         let mut resizes = signal(SignalKind::window_change()).map_err(local)?;
         if has_terminal {
             let ((columns, rows), kind) = (window_size(), self.env.get("TERM").unwrap_or("xterm"));
-            writer.request_pty(false, kind, columns, rows, 0, 0, &[]).await.map_err(|_| broken(Broken::Lost))?;
+            writer
+                .request_pty(false, kind, columns, rows, 0, 0, &[])
+                .await
+                .map_err(|_| broken(Broken::Lost))?;
         }
         let (_keyboard, input) = Keyboard::open(has_terminal).map_err(local)?;
         let mut show = |piece| match piece {
-            Piece::Stdout(data) => io::stdout().write_all(&data).and_then(|()| io::stdout().flush()).map_err(local),
+            Piece::Stdout(data) => {
+                io::stdout().write_all(&data).and_then(|()| io::stdout().flush()).map_err(local)
+            }
             Piece::Stderr(data) => io::stderr().write_all(&data).map_err(local),
         };
         let mut running = std::pin::pin!(session.run(command, input, &mut show));
@@ -109,7 +114,8 @@ impl Keyboard {
             while still_wanted.strong_count() > 0 {
                 match rustix::io::retry_on_intr(|| rustix::io::read(io::stdin(), &mut buffer[..])) {
                     Ok(0) if raw => {}
-                    Ok(count @ 1..) if sender.blocking_send(Ok(Bytes::copy_from_slice(&buffer[..count]))).is_ok() => {}
+                    Ok(count @ 1..)
+                        if sender.blocking_send(Ok(Bytes::copy_from_slice(&buffer[..count]))).is_ok() => {}
                     _ => break,
                 }
             }

@@ -77,7 +77,8 @@ async fn upload(ssh: Arc<Ssh>, call: Call, input: Upload) -> Result<Copied> {
         return Ok(Copied { changed: file.correct_attributes().await?, sha256 });
     }
     if let Some(permit) = file.permit().await? {
-        let (job, source) = (file.replacement(permit, Destination::FROM_INPUT, &source.size.to_string())?, source.clone());
+        let (job, source) =
+            (file.replacement(permit, Destination::FROM_INPUT, &source.size.to_string())?, source.clone());
         // An empty file has no last chunk to hold back.
         if source.size == 0 {
             source.sha256().await?;
@@ -100,7 +101,9 @@ struct Source {
 impl Source {
     fn open(path: PathBuf) -> Result<Self> {
         match std::fs::metadata(&path) {
-            Ok(about) if about.is_file() => Ok(Self { size: about.len(), path, expected: None, sha256: Arc::default() }),
+            Ok(about) if about.is_file() => {
+                Ok(Self { size: about.len(), path, expected: None, sha256: Arc::default() })
+            }
             Ok(_) => Err(Error::invalid(format!("{} is not a file", path.display()))),
             Err(cause) => Err(Error::invalid(format!("cannot read {}: {cause}", path.display()))),
         }
@@ -125,8 +128,11 @@ impl Source {
         };
         let sha256 = HEXLOWER.encode(digest.finish().as_ref());
         if let Some(expected) = self.expected.as_ref().filter(|expected| **expected != sha256) {
-            return Err(Error::failed(format!("{} has the checksum {sha256}, not {expected}", self.path.display()))
-                .remedy("get the file again, or correct `sha256`"));
+            return Err(Error::failed(format!(
+                "{} has the checksum {sha256}, not {expected}",
+                self.path.display()
+            ))
+            .remedy("get the file again, or correct `sha256`"));
         }
         self.sha256.get_or_init(|| sha256.clone());
         take(last.into());
@@ -178,7 +184,8 @@ async fn fetch(ssh: Arc<Ssh>, call: Call, Fetch { on, path, local_path }: Fetch)
     let action = if local.exists() { Action::Update } else { Action::Create };
     if call.permit(Change::new(action, "file", local.display().to_string())).await?.is_some() {
         let mut draft = Draft::beside(&local)?;
-        let job = Job::read(format!("fetch {path}"), r#"cat "$1""#, &[&remote_path(&path)?]).timeout(TRANSFER_TIMEOUT);
+        let job = Job::read(format!("fetch {path}"), r#"cat "$1""#, &[&remote_path(&path)?])
+            .timeout(TRANSFER_TIMEOUT);
         remote.check(&job, &remote.watch(&job, &mut draft).await?)?;
         if HEXLOWER.encode(draft.digest.clone().finish().as_ref()) != sha256 {
             return Err(Error::failed(format!("{path} on {} changed while it was read", remote.name()))
@@ -199,10 +206,15 @@ struct Draft {
 impl Draft {
     fn beside(path: &Path) -> Result<Self> {
         let cannot = |cause| cannot_write(path, cause);
-        let destination = std::fs::canonicalize(path).or_else(|_| std::path::absolute(path)).map_err(cannot)?;
+        let destination =
+            std::fs::canonicalize(path).or_else(|_| std::path::absolute(path)).map_err(cannot)?;
         let folder = destination.parent().unwrap_or(&destination);
         files::create_private_dir(folder)?;
-        Ok(Self { file: NamedTempFile::new_in(folder).map_err(cannot)?, digest: Context::new(&SHA256), destination })
+        Ok(Self {
+            file: NamedTempFile::new_in(folder).map_err(cannot)?,
+            digest: Context::new(&SHA256),
+            destination,
+        })
     }
 
     fn keep(self) -> Result<()> {
