@@ -7,5 +7,6 @@ mod http;
 mod local_files;
 mod net;
 mod quote;
+mod ssh;
 pub mod support;
 mod text;
