@@ -54,6 +54,10 @@ impl Fault {
         self.writes_only
     }
 
+    pub(crate) fn names(&self, service: Service) -> bool {
+        self.service == Some(service)
+    }
+
     fn matches(&self, operation: &Operation) -> bool {
         let fits =
             |wanted: &Option<String>, text| wanted.as_ref().is_none_or(|it| pattern::matches(it, text));

@@ -12,13 +12,15 @@ pub enum Service {
     Ssh,
     Kube,
     Web,
+    /// What a node does by itself. Only faults that name it strike it, and it is not logged.
+    Node,
 }
 
 impl Service {
     pub(crate) fn round_trip(self) -> Delay {
         match self {
             Service::Hetzner => Delay::ApiRoundTrip,
-            Service::Ssh => Delay::SshRoundTrip,
+            Service::Ssh | Service::Node => Delay::SshRoundTrip,
             Service::Kube => Delay::KubeRoundTrip,
             Service::Web => Delay::WebRoundTrip,
         }
