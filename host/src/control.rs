@@ -26,7 +26,18 @@ pub struct Control {
     pub options: Option<fn() -> Shape>,
 }
 
-pub const CONTROLS: [Control; 4] = [
+impl Control {
+    pub fn argument_counts(&self) -> std::ops::RangeInclusive<usize> {
+        let most = self.signature.split(',').count();
+        most - usize::from(self.options.is_some())..=most
+    }
+
+    pub fn usage(&self) -> String {
+        format!("call it as {}", self.signature)
+    }
+}
+
+pub static CONTROLS: [Control; 4] = [
     Control {
         name: "parallel",
         signature: "parallel(items, function, options?)",

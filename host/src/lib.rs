@@ -43,6 +43,7 @@ mod secrets;
 pub mod shape;
 pub mod state;
 mod suggest;
+pub mod syntax;
 pub mod testing;
 pub mod unknown;
 pub mod yaml;

@@ -80,3 +80,8 @@ impl<T: JsonSchema> JsonSchema for Planned<T> {
         generator.subschema_for::<T>()
     }
 }
+
+/// What a placeholder stands for, when the text is one placeholder and nothing else.
+pub fn subject(text: &str) -> Option<&str> {
+    text.strip_prefix(MARK)?.strip_suffix('›').filter(|what| !what.contains('›'))
+}

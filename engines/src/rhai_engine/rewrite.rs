@@ -1,0 +1,190 @@
+//! Small changes to the syntax tree, for what Rhai has no hook for.
+//!
+//! - The body of a `try` runs under a guard, which decides what can be caught, and in what form.
+//! - A closure takes along only its own file's functions. Rhai would give it a copy of the whole call
+//!   stack's, which doubles with each closure inside another.
+//! - A call reaches only its own file's functions. Rhai would prefer any caller's function to a primitive.
+//! - A pointer to a named function takes its file along, as a closure does.
+//! - The right side of `+=` is thawed, since `list += frozen` would otherwise add one item.
+
+use std::collections::BTreeSet;
+use std::mem::take;
+use std::sync::Arc;
+
+use rhai::{
+    AST, CustomExpr, Dynamic, EvalContext, Expr, Expression, FlowControl, FnCallExpr, FnCallHashes, FnPtr,
+    ImmutableString, Module, Position, ScriptFuncDef, ScriptFuncPayload, Stmt, StmtBlock,
+};
+
+use crate::library::Role;
+
+pub const GUARD: &str = "$guard";
+pub const CLOSURE: &str = "$closure";
+pub const THAW: &str = "$thaw";
+
+pub fn program(ast: &AST, role: Role) -> AST {
+    let mut rewriter = Rewriter { ast, role, parameters: &[] };
+    let mut statements = ast.statements().to_vec();
+    rewriter.block(&mut statements);
+    let mut functions = Module::new();
+    for original in ast.iter_fn_def() {
+        let mut function = ScriptFuncDef::clone(original);
+        let ScriptFuncPayload::Statements(body) = &mut function.body;
+        rewriter.parameters = &original.params;
+        rewriter.block(body.as_mut());
+        functions.set_script_fn(function);
+    }
+    AST::new(statements, functions)
+}
+
+/// Evaluates a function pointer, which records the functions and imports that are in reach.
+pub fn close_over_file(context: &mut EvalContext, pointer: &Expression) -> Dynamic {
+    let callers = context.global_runtime_state();
+    let mut own = callers.clone();
+    own.lib = callers.lib.last().cloned().into_iter().collect();
+    own.truncate_imports(0);
+    let mut seen = BTreeSet::new();
+    for (alias, module) in callers.iter_imports_raw().filter(|(alias, _)| seen.insert(*alias)) {
+        own.push_import(alias.clone(), module.clone());
+    }
+    Expr::get_literal_value(pointer, Some(&own)).unwrap_or_default()
+}
+
+fn custom(key: &str, input: Expr, position: Position) -> Expr {
+    let custom = CustomExpr {
+        inputs: [input].into_iter().collect(),
+        tokens: [key.into()].into_iter().collect(),
+        state: Dynamic::UNIT,
+        scope_may_be_changed: false,
+        self_terminated: true,
+    };
+    Expr::Custom(custom.into(), position)
+}
+
+struct Rewriter<'a> {
+    ast: &'a AST,
+    role: Role,
+    /// Those of the function that is being rewritten, with a closure's captures.
+    parameters: &'a [ImmutableString],
+}
+
+impl Rewriter<'_> {
+    fn block(&self, statements: &mut [Stmt]) {
+        statements.iter_mut().for_each(|statement| self.statement(statement));
+    }
+
+    fn branches(&self, flow: &mut FlowControl) {
+        self.block(flow.body.as_mut());
+        self.block(flow.branch.as_mut());
+    }
+
+    fn flow(&self, flow: &mut FlowControl) {
+        self.expression(&mut flow.expr);
+        self.branches(flow);
+    }
+
+    fn statement(&self, statement: &mut Stmt) {
+        match statement {
+            Stmt::If(flow, _) | Stmt::While(flow, _) | Stmt::Do(flow, ..) => self.flow(flow),
+            Stmt::For(each, _) => self.flow(&mut each.2),
+            Stmt::Switch(switch, _) => {
+                let cases = switch.1.expressions.iter_mut().flat_map(|case| [&mut case.lhs, &mut case.rhs]);
+                cases.for_each(|expression| self.expression(expression));
+                self.expression(&mut switch.0);
+            }
+            Stmt::TryCatch(flow, position) => {
+                self.branches(flow);
+                let guarded = custom(GUARD, Expr::Stmt(take(&mut flow.body).into()), *position);
+                flow.body = StmtBlock::new([Stmt::Expr(guarded.into())], *position, *position);
+            }
+            Stmt::Var(variable, ..) => self.expression(&mut variable.1),
+            Stmt::Assignment(assignment) => {
+                // What is assigned to has to stay a variable; only its indexes are expressions.
+                if let Expr::Dot(chain, ..) | Expr::Index(chain, ..) = &mut assignment.1.lhs {
+                    self.expression(&mut chain.rhs);
+                }
+                let value = &mut assignment.1.rhs;
+                self.expression(value);
+                if assignment.0.is_op_assignment() && !value.is_constant() {
+                    let position = value.position();
+                    *value = custom(THAW, take(value), position);
+                }
+            }
+            Stmt::FnCall(call, position) => {
+                let mut expression = Expr::FnCall(call.clone(), *position);
+                self.expression(&mut expression);
+                *statement = Stmt::Expr(expression.into());
+            }
+            Stmt::Block(block) => self.block(StmtBlock::as_mut(block)),
+            Stmt::Expr(value) | Stmt::BreakLoop(Some(value), ..) | Stmt::Return(Some(value), ..) => {
+                self.expression(value);
+            }
+            // A closure that names a function captures no variable.
+            Stmt::Share(captures) => {
+                captures.retain(|(name, index)| {
+                    index.is_some() || self.functions_named(&name.name).next().is_none()
+                });
+                if captures.is_empty() {
+                    *statement = Stmt::Noop(Position::NONE);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn expression(&self, expression: &mut Expr) {
+        let position = expression.position();
+        let pointer = match expression {
+            Expr::DynamicConstant(value, _) if value.is_fnptr() => Some(Dynamic::clone(value)),
+            Expr::Variable(variable, ..) if variable.0.is_none() && variable.2.is_empty() => {
+                self.pointer(&variable.1)
+            }
+            Expr::FnCall(call, _) => match (call.name.as_str(), &call.args[..]) {
+                ("Fn", [Expr::StringConstant(name, _)]) => self.pointer(name),
+                _ => None,
+            },
+            _ => None,
+        };
+        if let Some(pointer) = pointer {
+            *expression = custom(CLOSURE, Expr::DynamicConstant(pointer.into(), position), position);
+            return;
+        }
+        let each = |parts: &mut [Expr]| parts.iter_mut().for_each(|part| self.expression(part));
+        match expression {
+            Expr::InterpolatedString(parts, _) | Expr::Array(parts, _) => each(parts),
+            Expr::And(parts, _) | Expr::Or(parts, _) | Expr::Coalesce(parts, _) => each(parts),
+            Expr::Map(map, _) => map.0.iter_mut().for_each(|(_, item)| self.expression(item)),
+            Expr::FnCall(call, _) | Expr::MethodCall(call, _) => {
+                self.confine(call);
+                each(&mut call.args);
+            }
+            Expr::Dot(chain, ..) | Expr::Index(chain, ..) => {
+                self.expression(&mut chain.lhs);
+                self.expression(&mut chain.rhs);
+            }
+            Expr::Stmt(block) => self.block(StmtBlock::as_mut(block)),
+            _ => {}
+        }
+    }
+
+    fn confine(&self, call: &mut FnCallExpr) {
+        let is_own = self.ast.shared_lib().get_script_fn(&call.name, call.args.len()).is_some();
+        if self.role == Role::File && call.namespace.is_empty() && !is_own {
+            call.hashes = FnCallHashes::from_native_only(call.hashes.native());
+        }
+    }
+
+    /// The file's functions of this name, unless the name may be a variable's.
+    fn functions_named(&self, name: &ImmutableString) -> impl Iterator<Item = &Arc<ScriptFuncDef>> {
+        // At a prompt, and for `params`, a variable may come from outside the text.
+        let is_variable = self.role == Role::Entry || name == "params" || self.parameters.contains(name);
+        self.ast.iter_fn_def().filter(move |function| !is_variable && function.name == *name)
+    }
+
+    /// A pointer to the file's only function of this name.
+    fn pointer(&self, name: &ImmutableString) -> Option<Dynamic> {
+        let mut functions = self.functions_named(name);
+        let only = functions.next().filter(|_| functions.next().is_none())?;
+        Some(FnPtr::from(only.clone()).into())
+    }
+}
