@@ -4,6 +4,7 @@ mod faults;
 mod hetzner_conformance;
 mod hetzner_protocol;
 mod hetzner_resources;
+mod routing;
 mod served;
 mod support;
 mod web;
