@@ -24,7 +24,7 @@ pub enum Origin {
 }
 
 impl Origin {
-    pub(crate) fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         match self {
             Self::Bundled(path) => Path::new(path),
             Self::File(path) => path,

@@ -23,7 +23,15 @@ pub struct Script {
 impl Script {
     /// An existing file wins over a bundled script, whose name may be given without its ending.
     pub fn load(spec: &str, bundle: &Bundle) -> Result<Self> {
-        let origin = locate(spec, bundle)?;
+        Self::open(locate(spec, bundle)?, bundle)
+    }
+
+    /// A bundled script, whatever files are in the working folder.
+    pub fn bundled(name: &str, bundle: &Bundle) -> Result<Self> {
+        Self::open(locate_bundled(name, bundle)?, bundle)
+    }
+
+    fn open(origin: Origin, bundle: &Bundle) -> Result<Self> {
         let library = Library::new(bundle, origin.path().parent().unwrap_or(Path::new("")));
         let main = on_script_stack(|| library.load(origin))?;
         Ok(Self { library, main })
@@ -36,6 +44,11 @@ impl Script {
 
     pub fn origin(&self) -> &Origin {
         &self.main.origin
+    }
+
+    /// Its own text, and that of all that it imports.
+    pub fn sources(&self) -> Vec<(Origin, Arc<str>)> {
+        self.library.files().iter().map(|file| (file.origin.clone(), file.source.text.clone())).collect()
     }
 
     pub fn language(&self) -> Language {
@@ -94,7 +107,12 @@ impl Script {
     }
 
     /// Runs an action of a flow (`run` unless told), or a plain script, which sees the parameters as `params`.
-    pub async fn run(&self, dispatcher: &Arc<Dispatcher>, action: Option<&str>, params: Value) -> Result<()> {
+    pub async fn run(
+        &self,
+        dispatcher: &Arc<Dispatcher>,
+        action: Option<&str>,
+        params: Value,
+    ) -> Result<Value> {
         let action = self.action(action)?;
         let params = if params.is_null() { serde_json::json!({}) } else { params };
         let outcome = self.interpret(dispatcher, move |interpreter, run, main| match action {
@@ -110,10 +128,12 @@ impl Script {
             }
         });
         match outcome.await {
-            Err(error) if error.kind == ErrorKind::Deferred => dispatcher.defer(&error.message),
-            outcome => drop(outcome?),
+            Err(error) if error.kind == ErrorKind::Deferred => {
+                dispatcher.defer(&error.message);
+                Ok(Value::Null)
+            }
+            outcome => outcome,
         }
-        Ok(())
     }
 
     fn action(&self, asked: Option<&str>) -> Result<Option<String>> {
@@ -148,6 +168,10 @@ fn locate(spec: &str, bundle: &Bundle) -> Result<Origin> {
         let folder = path.parent().and_then(|folder| folder.canonicalize().ok()).unwrap_or_default();
         return Ok(Origin::File(folder.join(path.file_name().unwrap_or_default())));
     }
+    locate_bundled(spec, bundle)
+}
+
+fn locate_bundled(spec: &str, bundle: &Bundle) -> Result<Origin> {
     let names = [spec.to_owned(), format!("{spec}.rhai"), format!("{spec}.lua")];
     if let Some(name) = names.into_iter().find(|name| bundle.get(name).is_some()) {
         return Ok(Origin::Bundled(name));

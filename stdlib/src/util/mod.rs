@@ -1,5 +1,6 @@
 //! Utilities: text and data formats, templates, HTTP, local files, addresses and versions.
 
+mod archive;
 mod cidr;
 pub mod file_mode;
 mod files;
@@ -29,6 +30,7 @@ struct Nothing {}
 
 pub fn register(registry: &mut Registry, net: &Arc<Net>) {
     registry.module("util");
+    archive::register(registry);
     cidr::register(registry);
     files::register(registry);
     formats::register(registry);
