@@ -30,6 +30,8 @@ pub enum Effect {
     SlowAction(Duration),
     HoldBefore,
     HoldAfter,
+    /// A node whose k3s starts does not become Ready until it is started again.
+    NotReady,
 }
 
 /// `EFFECT[,CONDITION]...`, such as `fail=locked,target=*/attach_to_network,count=2`.
@@ -66,6 +68,7 @@ impl Fault {
             && self.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(&operation.method))
             && fits(&self.target, &operation.target)
             && fits(&self.host, operation.host.as_deref().unwrap_or_default())
+            && (self.effect == Effect::NotReady) == (operation.method == NODE_START)
             && (operation.write || !self.writes_only)
             && (!needs_action || (operation.write && operation.service == Service::Hetzner))
     }
@@ -132,8 +135,15 @@ pub(crate) fn strike<'a>(
     struck
 }
 
+/// The method of the unlogged operation that `not-ready` faults count; its target is the version.
+const NODE_START: &str = "node-start";
+
+pub(crate) fn keeps_unready(faults: &mut [Fault], node: &str, version: &str) -> bool {
+    strike(faults.iter_mut(), &Operation::new(Service::Kube, NODE_START, version, false).on(node)).is_some()
+}
+
 const EFFECTS: &str = "fail[=STATUS|CODE], drop, lose-reply, action-error[=CODE], slow=DURATION, \
-                       slow-action=DURATION, hold-before or hold-after";
+                       slow-action=DURATION, hold-before, hold-after or not-ready";
 const CONDITIONS: &str = "service=NAME, method=NAME, target=PATTERN, host=PATTERN, write, nth=N, count=N|all, rate=FRACTION or seed=N";
 
 #[derive(Debug, thiserror::Error)]
@@ -193,6 +203,7 @@ fn parse_effect(name: &str, argument: Option<&str>) -> Result<Effect, String> {
         ("slow-action", Some(length)) => Effect::SlowAction(duration(length)?),
         ("hold-before", None) => Effect::HoldBefore,
         ("hold-after", None) => Effect::HoldAfter,
+        ("not-ready", None) => Effect::NotReady,
         _ => return Err(format!("it must begin with an effect: {EFFECTS}")),
     })
 }

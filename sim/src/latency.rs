@@ -45,6 +45,7 @@ delays! {
     EtcdJoin "etcd_join" 8_000 "A further server joining etcd",
     AgentJoin "agent_join" 6_000 "From starting an agent until its node registers",
     NodeReady "node_ready" 3_000 "From a node registering until it is Ready",
+    NodeLost "node_lost" 40_000 "From a kubelet falling silent until its node is NotReady",
     HelmJob "helm_job" 10_000 "A HelmChart's install job",
     PodStart "pod_start" 6_000 "From scheduling a pod until it is ready",
     PodStop "pod_stop" 2_000 "From evicting a pod until it is gone",

@@ -281,6 +281,7 @@ fn move_between_networks(
 pub fn remove(call: &mut Call, id: Id) -> Result<()> {
     let balancer = call.load_balancers.remove(id)?;
     call.world.hetzner.public_addresses.release(Address::V4(balancer.address));
+    crate::cluster::load_balancer_deleted(call.world);
     move_between_networks(call, id, balancer.private, None)
 }
 

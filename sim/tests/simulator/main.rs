@@ -1,5 +1,6 @@
 //! The simulator, seen through its real protocols.
 
+mod cluster;
 mod faults;
 mod hetzner_conformance;
 mod hetzner_protocol;

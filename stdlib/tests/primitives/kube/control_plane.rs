@@ -58,7 +58,8 @@ impl ControlPlane {
             folder: tempfile::tempdir().unwrap(),
         };
         let key = rcgen::KeyPair::generate().unwrap();
-        let tokens = format!("{},admin,1,system:masters\ncontrollers,controllers,2,system:masters\n", plane.token);
+        let tokens =
+            format!("{},admin,1,system:masters\ncontrollers,controllers,2,system:masters\n", plane.token);
         for (name, content) in [
             ("sa.key", key.serialize_pem()),
             ("sa.pub", key.public_key_pem()),
