@@ -10,7 +10,11 @@ const KEYWORDS: [&str; 17] = [
 pub fn shell_quote(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let quote = |word: &str| match is_literal(word) {
         true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
+        // Backslashes go outside the quotes too, since fish, a common login shell, reads them inside.
+        false => format!(
+            "'{}'",
+            word.split('\'').map(|part| part.replace('\\', r"'\\'")).collect::<Vec<_>>().join(r"'\''")
+        ),
     };
     words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }

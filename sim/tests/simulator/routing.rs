@@ -38,9 +38,11 @@ async fn a_firewall_drops_what_no_rule_admits_and_a_closed_port_refuses() {
     let from_outside = |port| reach(&cloud, Origin::Operator, public_ip(&server), port);
     assert_eq!(from_outside(21), Err(Unreachable::Refused));
     assert_eq!(from_outside(23), Err(Unreachable::Dropped));
-    for (caller, expected) in
-        [("", sshd(&cloud, "a")), ("198.51.100.24", sshd(&cloud, "a")), ("192.0.2.1", Err(Unreachable::Dropped))]
-    {
+    for (caller, expected) in [
+        ("", sshd(&cloud, "a")),
+        ("198.51.100.24", sshd(&cloud, "a")),
+        ("192.0.2.1", Err(Unreachable::Dropped)),
+    ] {
         cloud.sim.configure(|options| options.caller_ip = caller.parse().ok());
         assert_eq!(from_outside(22), expected);
     }
@@ -72,7 +74,8 @@ async fn a_private_network_is_unfiltered_and_closed_to_outsiders() {
 #[tokio::test]
 async fn the_first_outbound_rule_closes_everything_else() {
     let cloud = Cloud::start().await;
-    let rule = json!({ "direction": "out", "protocol": "tcp", "port": "443", "destination_ips": ["0.0.0.0/0"] });
+    let rule =
+        json!({ "direction": "out", "protocol": "tcp", "port": "443", "destination_ips": ["0.0.0.0/0"] });
     let firewall = cloud.create("firewalls", json!({ "name": "wall", "rules": [rule] })).await;
     cloud.server("a", json!({ "firewalls": [{ "firewall": firewall }] })).await;
     let from = Origin::Machine(machine(&cloud, "a"));
@@ -96,7 +99,10 @@ async fn a_load_balancer_sends_to_a_healthy_target() {
         cloud.post("/load_balancers", body).await["load_balancer"].take()
     };
     let (private, behind_the_firewall) = (balancer("private", true).await, balancer("public", false).await);
-    assert_eq!(reach(&cloud, Origin::Operator, public_ip(&behind_the_firewall), 2222), Err(Unreachable::Refused));
+    assert_eq!(
+        reach(&cloud, Origin::Operator, public_ip(&behind_the_firewall), 2222),
+        Err(Unreachable::Refused)
+    );
     assert_eq!(reach(&cloud, Origin::Operator, public_ip(&private), 2222), sshd(&cloud, "a"));
     cloud.post(&format!("/servers/{}/actions/poweroff", first["id"]), Value::Null).await;
     assert_eq!(reach(&cloud, Origin::Operator, public_ip(&private), 2222), sshd(&cloud, "b"));

@@ -33,7 +33,7 @@ pub struct Ssh {
     links: Mutex<HashMap<Target, Arc<Link>>>,
     servers: Mutex<HashMap<String, Arc<Server>>>,
     /// What the operator typed, by login name, so that a hundred hosts ask once.
-    sudo_passwords: tokio::sync::Mutex<HashMap<String, Option<String>>>,
+    sudo_passwords: tokio::sync::Mutex<HashMap<String, String>>,
     leases: primitives::Leases,
 }
 

@@ -25,9 +25,15 @@ impl<'de> Deserialize<'de> for FileMode {
     }
 }
 
+impl std::fmt::Display for FileMode {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "0{:03o}", self.0)
+    }
+}
+
 impl Serialize for FileMode {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&format_args!("0{:03o}", self.0))
+        serializer.collect_str(self)
     }
 }
 

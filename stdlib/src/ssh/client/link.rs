@@ -34,12 +34,21 @@ pub struct Link {
     pub jump: Option<Arc<Link>>,
     pub server: Option<Arc<Server>>,
     pub privilege: OnceCell<Privilege>,
+    /// What sudo has rejected here.
+    pub wrong_passwords: parking_lot::Mutex<Vec<String>>,
     latest: Mutex<Option<Outcome>>,
 }
 
 impl Link {
     pub fn new(target: Target, jump: Option<Arc<Link>>, server: Option<Arc<Server>>) -> Arc<Self> {
-        Arc::new(Self { target, jump, server, privilege: OnceCell::new(), latest: Mutex::default() })
+        Arc::new(Self {
+            target,
+            jump,
+            server,
+            privilege: OnceCell::new(),
+            wrong_passwords: parking_lot::Mutex::default(),
+            latest: Mutex::default(),
+        })
     }
 
     pub async fn connection(

@@ -8,10 +8,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-use super::install::{Destination, Mode, TRANSFER_TIMEOUT, checksum, inspect_file};
+use super::install::{Destination, TRANSFER_TIMEOUT, checksum, inspect_file};
 use super::{AsRoot, Changed};
 use crate::ssh::remote::{Job, Output};
 use crate::ssh::{Remote, Ssh};
+use crate::util::file_mode::FileMode;
 
 /// Reads the URL, which may hold a credential, from its input, and gives up on a transfer that stalls.
 const CURL: &str = "curl -fsSL -g --connect-timeout 20 --speed-limit 100 --speed-time 60 -K -";
@@ -39,7 +40,7 @@ struct Download {
     /// The checksum that it must have. Without it, the host downloads it on every run to compare.
     sha256: Option<String>,
     /// Permissions in quotes, as in "0755". Without it, a new file gets "0600" and an old one keeps its own.
-    mode: Option<Mode>,
+    mode: Option<FileMode>,
     /// How often to try.
     #[serde(default = "usual_attempts")]
     #[schemars(range(min = 1, max = 100))]

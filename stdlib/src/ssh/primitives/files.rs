@@ -8,10 +8,11 @@ use khost_host::{Call, Error, Primitive, Registry, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::install::{Destination, Mode, TRANSFER_TIMEOUT, inspect, inspect_file, remote_path, text_of};
+use super::install::{Destination, TRANSFER_TIMEOUT, inspect, inspect_file, remote_path, text_of};
 use super::{AsRoot, Changed, update};
 use crate::ssh::Ssh;
 use crate::ssh::remote::Job;
+use crate::util::file_mode::FileMode;
 
 pub(super) fn register(registry: &mut Registry, ssh: &Arc<Ssh>) {
     registry.add(
@@ -117,7 +118,7 @@ struct WriteFile {
     /// Its text.
     content: String,
     /// Permissions in quotes, as in "0644". Without it, a new file gets "0600" and an old one keeps its own.
-    mode: Option<Mode>,
+    mode: Option<FileMode>,
     /// `user` or `user:group`. Without it, an old file keeps its own.
     owner: Option<String>,
 }

@@ -1,56 +1,16 @@
 //! Looking at a remote file, and replacing it in one step.
 
-use std::borrow::Cow;
-
 use data_encoding::BASE64;
-use khost_host::{Action, Change, Error, Permit, Result, Seconds, Value};
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Deserializer, de};
+use khost_host::{Action, Change, Error, Permit, Result, Seconds};
 
 use super::update;
 use crate::ssh::Remote;
 use crate::ssh::remote::Job;
+use crate::util::file_mode::FileMode;
 
 /// For reading or sending a whole file, which may be large and the line slow. A dead peer is noticed sooner.
 pub const TRANSFER_TIMEOUT: Seconds = Seconds::new(6 * 3600);
-const NEW_FILE: Mode = Mode(0o600);
-
-/// Permission bits. They are given as text, since the number 644 and the number 0o644 look alike.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mode(u32);
-
-impl Mode {
-    fn parse(text: &str) -> Option<Self> {
-        let bits = u32::from_str_radix(text.trim().trim_start_matches("0o"), 8).ok()?;
-        (bits <= 0o7777).then_some(Self(bits))
-    }
-}
-
-impl std::fmt::Display for Mode {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{:04o}", self.0)
-    }
-}
-
-impl<'de> Deserialize<'de> for Mode {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let given = Value::deserialize(deserializer)?;
-        let wrong =
-            || de::Error::custom(format!("mode: {given} is not octal digits in quotes, such as \"0644\""));
-        given.as_str().and_then(Self::parse).ok_or_else(wrong)
-    }
-}
-
-impl JsonSchema for Mode {
-    fn schema_name() -> Cow<'static, str> {
-        "Mode".into()
-    }
-
-    /// Admits numbers only so that they arrive as numbers, and can be refused.
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": ["string", "integer"] })
-    }
-}
+const NEW_FILE: FileMode = FileMode(0o600);
 
 /// A checksum as users copy it, in the form that `sha256sum` prints.
 pub fn checksum(given: Option<&str>) -> Result<Option<String>> {
@@ -75,7 +35,7 @@ pub fn remote_path(path: &str) -> Result<String> {
 /// What a path leads to, after symbolic links.
 pub struct Found {
     pub is_dir: bool,
-    pub mode: Mode,
+    pub mode: FileMode,
     pub size: u64,
     /// The number and the name.
     user: [String; 2],
@@ -105,7 +65,7 @@ impl Found {
         };
         Some(Self {
             is_dir: kind == "folder",
-            mode: Mode::parse(mode)?,
+            mode: FileMode(u32::from_str_radix(mode, 8).ok()?),
             size: size.parse().ok()?,
             user: [uid, user].map(Into::into),
             group: [gid, group].map(Into::into),
@@ -171,7 +131,7 @@ pub fn text_of(remote: &Remote, path: &str, content: Vec<u8>) -> Result<String> 
 pub struct Destination<'a> {
     pub remote: &'a Remote,
     pub path: &'a str,
-    pub mode: Option<Mode>,
+    pub mode: Option<FileMode>,
     pub owner: Option<&'a str>,
     pub found: Option<Found>,
 }

@@ -16,10 +16,11 @@ use tempfile::NamedTempFile;
 use tokio::sync::mpsc;
 
 use super::AsRoot;
-use super::install::{Destination, Mode, TRANSFER_TIMEOUT, checksum, inspect_file, remote_path};
+use super::install::{Destination, TRANSFER_TIMEOUT, checksum, inspect_file, remote_path};
 use crate::ssh::Ssh;
 use crate::ssh::client::{Input, Piece};
 use crate::ssh::remote::{Job, Watcher};
+use crate::util::file_mode::FileMode;
 
 const CHUNK: u64 = 128 << 10;
 
@@ -57,7 +58,7 @@ struct Upload {
     /// Where it goes. Missing folders are made.
     path: String,
     /// Permissions in quotes, as in "0644". Without it, a new file gets "0600" and an old one keeps its own.
-    mode: Option<Mode>,
+    mode: Option<FileMode>,
     /// The checksum that the local file must have.
     sha256: Option<String>,
 }

@@ -1,3 +1,4 @@
+mod nodes;
 mod openssh;
 mod openssh_login;
 mod sshd;
@@ -6,9 +7,11 @@ use std::sync::Arc;
 
 use khost_host::testing::{self, Recorder};
 use khost_host::{Change, Dispatcher, Event, Frontend, Mode, Registry, Result};
+use khost_sim::machine::{self, Machine};
 use khost_stdlib::net::Net;
 use khost_stdlib::ssh::{self, Ssh};
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 
 use crate::support::{Bench, Run};
 
@@ -65,4 +68,32 @@ fn logged(run: &Run) -> Vec<String> {
 fn assert_says(error: &khost_host::Error, words: &str) {
     let said = format!("{error}\n{}", error.remedy.as_deref().unwrap_or_default());
     assert!(said.contains(words), "`{words}` is not in: {said}");
+}
+
+/// A call of a command that changes nothing.
+fn probe(host: impl Into<Value>) -> Value {
+    json!([host.into(), "true", { "read_only": true }])
+}
+
+/// What the simulated nodes were asked, all of which they must have understood.
+fn ssh_log(bench: &Bench) -> Vec<Value> {
+    let world = bench.sim().show();
+    assert_eq!(world["not_simulated"], json!([]));
+    world["log"].as_array().unwrap().iter().filter(|entry| entry["service"] == "ssh").cloned().collect()
+}
+
+fn writes(bench: &Bench) -> usize {
+    ssh_log(bench).iter().filter(|entry| entry["write"] == true).count()
+}
+
+fn inject(bench: &Bench, fault: &str) {
+    bench.sim().inject(fault.parse().unwrap());
+}
+
+/// Looks at a simulated node, or changes it, behind khost's back.
+fn on_node<T>(bench: &Bench, name: &str, act: impl FnOnce(&mut Machine) -> T) -> T {
+    bench.sim().handle().update(|world| {
+        let id = machine::named(world, name).unwrap_or_else(|| machine::assume(world, name));
+        act(machine::get_mut(world, id).unwrap())
+    })
 }

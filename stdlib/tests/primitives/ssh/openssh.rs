@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use khost_host::{Effect, ErrorKind, sha256_hex};
+use khost_stdlib::quote::shell_quote;
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
@@ -284,4 +285,24 @@ async fn a_tunnel_reaches_a_port_behind_the_host() {
     };
     let error = run.dispatcher.perform(Effect::Read, "tunnel".into(), through).await.unwrap_err();
     assert_eq!((error.kind, sshd.connections()), (ErrorKind::Unreachable, 1));
+}
+
+/// Runs itself again, with pipes and under `script`, to have standard streams of its own.
+#[tokio::test]
+#[ignore = "needs sshd, script and root"]
+async fn a_shell_joins_pipes_or_a_terminal_and_restores_it() {
+    if let Ok(command) = std::env::var("SHELL_UNDER_TEST") {
+        let (sshd, bench) = Sshd::with_operator("").await;
+        return assert_eq!(bench.apply().ok("ssh_shell", json!([sshd.host(), command])).await, 7);
+    }
+    let (binary, thread) = (std::env::current_exe().unwrap(), std::thread::current());
+    let again = shell_quote([binary.to_str().unwrap(), "--exact", "--ignored", thread.name().unwrap()]);
+    let remote = r#"SHELL_UNDER_TEST=read line; echo "got $line, $(stty size || echo no terminal)"; exit 7"#;
+    let on_terminal =
+        format!(r#"stty rows 31 cols 97; mode=$(stty -g); {again} && [ "$mode" = "$(stty -g)" ]"#);
+    let on_terminal = shell_quote(["script", "-qec", &on_terminal, "/dev/null"]);
+    for (command, size) in [(again, "no terminal"), (on_terminal, "31 97")] {
+        let printed = run_locally("env", &[remote, "sh", "-c", &format!("echo hello | {command}")]);
+        assert!(printed.contains(&format!("got hello, {size}")), "{printed}");
+    }
 }

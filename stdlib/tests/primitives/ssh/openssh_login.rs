@@ -1,18 +1,18 @@
 //! Host keys, user keys and jump hosts against OpenSSH's sshd and agent.
 
+use std::sync::Arc;
+
 use futures::future::join_all;
-use khost_host::{ErrorKind, Value};
+use khost_host::{Error, ErrorKind};
+use khost_stdlib::ssh::{CloudServer, OneTimeKey};
+use parking_lot::Mutex;
 use serde_json::json;
 
 use super::sshd::{Agent, Sshd, keygen, run as run_locally};
-use super::{assert_says, attended};
+use super::{assert_says, attended, probe};
 use crate::support::Bench;
 
 const KNOWN_HOSTS: &str = ".ssh/known_hosts";
-
-fn probe(host: impl Into<Value>) -> Value {
-    json!([host.into(), "true", { "read_only": true }])
-}
 
 fn known_hosts(bench: &Bench) -> String {
     std::fs::read_to_string(bench.home().join(KNOWN_HOSTS)).unwrap_or_default()
@@ -33,7 +33,7 @@ async fn a_new_host_key_is_recorded_once_as_ssh_reads_it_and_never_by_a_plan() {
         bench.apply().ok("ssh_exec", probe(sshd.host())).await;
     }
     let found = run_locally("ssh-keygen", &["-F", entry(&sshd, "").trim(), "-f", file.to_str().unwrap()]);
-    assert!(found.contains(sshd.read("ed25519.pub").split(' ').nth(1).unwrap()));
+    assert!(found.contains(sshd.host_key("ed25519").split(' ').nth(1).unwrap()));
     assert_eq!(known_hosts(&bench).lines().count(), 2);
 
     let before = known_hosts(&bench);
@@ -46,15 +46,18 @@ async fn a_new_host_key_is_recorded_once_as_ssh_reads_it_and_never_by_a_plan() {
 #[ignore = "needs sshd and root"]
 async fn a_host_known_by_any_one_of_its_keys_connects_and_gets_no_second_entry() {
     let (sshd, bench) = Sshd::with_operator("").await;
-    for key in ["ecdsa.pub", "ed25519.pub"] {
-        let file = bench.file(KNOWN_HOSTS, entry(&sshd, &sshd.read(key)));
+    for kind in ["ecdsa", "ed25519"] {
+        let file = bench.file(KNOWN_HOSTS, entry(&sshd, &sshd.host_key(kind)));
         run_locally("ssh-keygen", &["-H", "-f", file.to_str().unwrap()]);
         let hashed = known_hosts(&bench);
         bench.apply().ok("ssh_exec", probe(sshd.host())).await;
         assert!(hashed.starts_with("|1|") && known_hosts(&bench) == hashed);
 
-        let listing = run_locally("ssh-keygen", &["-l", "-f", sshd.path(key).to_str().unwrap()]);
-        for given in [&sshd.read(key), listing.split(' ').nth(1).unwrap()] {
+        let listing = run_locally(
+            "ssh-keygen",
+            &["-l", "-f", bench.file("host.pub", sshd.host_key(kind)).to_str().unwrap()],
+        );
+        for given in [&sshd.host_key(kind), listing.split(' ').nth(1).unwrap()] {
             bench.apply().ok("ssh_exec", probe(json!({ "address": sshd.host(), "host_key": given }))).await;
         }
     }
@@ -64,7 +67,7 @@ async fn a_host_known_by_any_one_of_its_keys_connects_and_gets_no_second_entry()
 #[ignore = "needs sshd and root"]
 async fn a_changed_revoked_or_unexpected_key_is_refused_before_any_login() {
     let (sshd, bench) = Sshd::with_operator("LogLevel DEBUG").await;
-    let (other, own) = (keygen(&bench.home().join("other"), "ed25519", ""), sshd.read("ed25519.pub"));
+    let (other, own) = (keygen(&bench.home().join("other"), "ed25519", ""), sshd.host_key("ed25519"));
     for (known, given, reason) in [
         (entry(&sshd, &other), None, "has changed from the one in"),
         (format!("{}@revoked * {own}", entry(&sshd, &own)), None, "is revoked"),
@@ -141,10 +144,51 @@ async fn hosts_share_one_jump_connection_and_every_key_is_checked() {
     assert_eq!(gate.connections(), 2);
 
     for changed in ["gate", "in-a"] {
-        bench.file(KNOWN_HOSTS, format!("{changed} {}", inner[1].read("ed25519.pub")));
+        bench.file(KNOWN_HOSTS, format!("{changed} {}", inner[1].host_key("ed25519")));
         assert_says(
             &bench.apply().error("ssh_exec", probe("in-a")).await,
             &format!("host key of {changed} "),
         );
     }
+}
+
+#[tokio::test]
+#[ignore = "needs sshd and root"]
+async fn a_one_time_key_stays_until_its_successor_is_recorded() {
+    let ((sshd, bench), key) = (Sshd::with_operator("").await, OneTimeKey::generate().unwrap());
+    let injected = &key.cloud_config()["ssh_keys"];
+    for (ending, half) in [("", "ecdsa_private"), (".pub", "ecdsa_public")] {
+        std::fs::remove_file(sshd.path(&format!("etc/ssh_host_ed25519_key{ending}"))).unwrap();
+        let path = sshd.path(&format!("etc/ssh_host_ecdsa_key{ending}"));
+        std::fs::write(path, injected[half].as_str().unwrap()).unwrap();
+    }
+    // Each run's provider stores the key and loses its answer.
+    let recorded = Arc::new(Mutex::new(Vec::new()));
+    let log_in = async |fingerprint: String, one_time| {
+        let ((run, ssh, _), recorded) = (attended(&bench, None), recorded.clone());
+        let mut host = ssh.register_server(CloudServer {
+            id: "test:1".into(),
+            name: "web".into(),
+            address: "127.0.0.1".into(),
+            fingerprint,
+            one_time,
+            await_cloud_init: false,
+            timeout_hint: None,
+            record: Arc::new(move |_, fingerprint| {
+                recorded.lock().push(fingerprint);
+                Box::pin(async { Err(Error::failed("no answer")) })
+            }),
+        });
+        host.port = Some(sshd.port);
+        run.call("ssh_exec", probe(json!(host))).await
+    };
+    for _ in 0..2 {
+        assert_says(&log_in(key.fingerprint(), true).await.unwrap_err(), "no answer");
+    }
+    let [first, second] = recorded.lock().clone().try_into().unwrap();
+    assert!(first == second && first != key.fingerprint());
+
+    log_in(first, false).await.unwrap();
+    assert!(!sshd.path("etc/ssh_host_ecdsa_key").exists() && known_hosts(&bench).is_empty());
+    assert_says(&log_in(key.fingerprint(), true).await.unwrap_err(), "has changed");
 }

@@ -14,10 +14,10 @@ use tokio::process::Child;
 
 use crate::support::Bench;
 
-/// In a mount namespace of its own, sshd sees the test's users and `/run`, and never the machine's.
+/// In a mount namespace of its own, sshd sees the test's users, `/run` and `/etc/ssh`, and never the machine's.
 const LAUNCH: &str = r#"
     sshd=$(command -v sshd) && mount --bind "$1/passwd" /etc/passwd && mount --bind "$1/run" /run &&
-    exec "$sshd" -i -f "$1/config" -E "$1/log""#;
+    mount --bind "$1/etc" /etc/ssh && exec "$sshd" -i -f "$1/config" -E "$1/log""#;
 
 pub fn run(program: &str, arguments: &[&str]) -> String {
     let output =
@@ -53,12 +53,11 @@ impl Sshd {
         );
         let folder = tempfile::tempdir().unwrap();
         let root = folder.path().to_str().unwrap().to_owned();
-        let mut config = format!(
+        let config = format!(
             "{settings}\nAuthorizedKeysFile {root}/authorized\nStrictModes no\nUsePAM no\nPasswordAuthentication no\n"
         );
         for kind in ["ed25519", "ecdsa"] {
-            keygen(&folder.path().join(kind), kind, "");
-            config += &format!("HostKey {root}/{kind}\n");
+            keygen(&folder.path().join(format!("etc/ssh_host_{kind}_key")), kind, "");
         }
         let passwd = format!("root:*:0:0::{root}/home:/bin/sh\nsshd:*:65534:65534::/run/sshd:/bin/false\n");
         for (name, content) in [("config", config), ("passwd", passwd), ("authorized", String::new())] {
@@ -107,6 +106,10 @@ impl Sshd {
 
     pub fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    pub fn host_key(&self, kind: &str) -> String {
+        self.read(&format!("etc/ssh_host_{kind}_key.pub"))
     }
 
     pub fn authorize(&self, key: &str) {
