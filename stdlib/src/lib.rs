@@ -1,6 +1,7 @@
 //! The primitives, a module per outside system.
 
 pub mod cloudinit;
+mod hetzner;
 pub mod net;
 pub mod quote;
 pub mod ssh;
@@ -21,5 +22,6 @@ pub fn registry(env: &Env) -> Result<Registry> {
     cloudinit::register(&mut registry);
     let ssh = Ssh::new(env, &net);
     ssh::register(&mut registry, &ssh);
+    hetzner::register(&mut registry, env, &net, &ssh);
     Ok(registry)
 }

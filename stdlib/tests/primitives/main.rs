@@ -3,6 +3,7 @@
 mod cidr;
 mod cloudinit;
 mod formats;
+mod hetzner;
 mod http;
 mod local_files;
 mod net;
