@@ -2,6 +2,7 @@
 
 pub mod cloudinit;
 mod hetzner;
+pub mod kube;
 pub mod net;
 pub mod quote;
 pub mod ssh;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use khost_host::{Env, Registry, Result};
 
+use crate::kube::Kube;
 use crate::net::Net;
 use crate::ssh::Ssh;
 
@@ -23,5 +25,6 @@ pub fn registry(env: &Env) -> Result<Registry> {
     let ssh = Ssh::new(env, &net);
     ssh::register(&mut registry, &ssh);
     hetzner::register(&mut registry, env, &net, &ssh);
+    kube::register(&mut registry, &Kube::new(&net, &ssh));
     Ok(registry)
 }
