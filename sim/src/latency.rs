@@ -144,6 +144,15 @@ mod tests {
     }
 
     #[test]
+    fn the_manual_states_every_delay() {
+        let manual = include_str!("../../docs/simulator.md");
+        for delay in Delay::ALL {
+            let row = format!("| `{}` | {} |", delay.name(), delay.realistic().as_millis());
+            assert!(manual.contains(&row), "docs/simulator.md lacks {row}");
+        }
+    }
+
+    #[test]
     fn a_bad_profile_names_the_bad_part() {
         for (text, named) in [
             ("fast", "`fast`"),
