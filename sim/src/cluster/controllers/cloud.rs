@@ -14,6 +14,8 @@ use crate::hetzner::{self, ProjectId, ServerInfo, ServiceLoadBalancer};
 
 /// The name of the chart, and of its container.
 pub const CONTROLLER: &str = "hcloud-cloud-controller-manager";
+/// Of the load balancer type that the controller orders.
+const MAX_TARGETS: usize = 25;
 const CLEANUP: &str = "service.kubernetes.io/load-balancer-cleanup";
 
 /// What a pod's environment gives it access to.
@@ -159,7 +161,7 @@ fn order_balancer(world: &mut World, store: &Store, access: &Access, service: &V
     let port = |(port, spare): (&Value, u16)| {
         Some((number(&port["port"])?, number(&port["nodePort"]).unwrap_or(spare)))
     };
-    let targets = store.list(NODES, "").filter(|(_, node)| is_target(node));
+    let targets = store.list(NODES, "").filter(|(_, node)| is_target(node)).take(MAX_TARGETS);
     let server = |node: &Value| node["spec"]["providerID"].text().strip_prefix("hcloud://")?.parse().ok();
     let from_uid = || format!("a{}", service.uid().replace('-', "")).chars().take(32).collect();
     let wanted = ServiceLoadBalancer {

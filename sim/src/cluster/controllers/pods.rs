@@ -26,9 +26,7 @@ pub fn sync(world: &mut World, cluster: &mut Cluster, key: &Key) {
             scheduler::place(cluster, key, &pod)
         };
     };
-    let Some(node) = cluster.store.get(&Key::node(node_name)) else {
-        return cluster.store.delete(key, Some(0));
-    };
+    let Some(node) = cluster.store.get(&Key::node(node_name)) else { return };
     let (in_touch, uid) = (cluster.kubelets.contains(node_name), pod.uid().into());
     let expels = |taint: &Value| taint["effect"] == "NoExecute" && taint["key"] != UNREACHABLE;
     if pod.is_deleting() {
@@ -38,7 +36,10 @@ pub fn sync(world: &mut World, cluster: &mut Cluster, key: &Key) {
         }
     } else if is_finished(&pod) {
     } else if pod.annotation(MIRROR).is_none() && taints::untolerated(&pod["spec"], &node).any(expels) {
-        cluster.store.delete(key, None);
+        // A pod that names its own node waits there; its replacement would only be expelled in turn.
+        if pod.is("PodScheduled") || pod["status"]["phase"] != "Pending" {
+            cluster.store.delete(key, None);
+        }
     } else if nodes::is_lost(&node) {
         cluster.store.edit(key, |pod| pod.set_condition("Ready", "False", "NodeLost", "", world.now));
     } else if !pod.is("Ready") && in_touch && node.is("Ready") {

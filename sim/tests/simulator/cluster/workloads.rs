@@ -84,3 +84,15 @@ async fn a_budget_blocks_eviction_until_a_replacement_is_ready() {
     assert_eq!(evict().await.0, 201);
     assert_eq!((kube.items(&on_server).await.len(), kube.available("default", "web").await), (0, 2));
 }
+
+#[tokio::test]
+async fn a_pod_that_names_an_absent_or_expelling_node_stays_pending() {
+    let site = Site::new().await;
+    let kube = site.kube(&site.found(json!({ "node-taint": ["keep=out:NoExecute"] })).await);
+    for node in ["absent", "s1"] {
+        kube.ok("POST", &format!("{APPS}/deployments"), deployment(node, 1, json!({ "nodeName": node })))
+            .await;
+    }
+    let phases: Vec<Value> = kube.items(PODS).await.iter().map(|it| it["status"]["phase"].clone()).collect();
+    assert_eq!(phases, ["Pending", "Pending"]);
+}
