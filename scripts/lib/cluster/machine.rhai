@@ -1,0 +1,233 @@
+// One machine, over SSH: what is on it, and installing, starting and stopping its service.
+//
+// A function that changes the marker returns the node with `seen` brought up to date.
+
+import "lib/cluster/config" as config;
+import "lib/cluster/paths" as paths;
+
+// Sets `node.seen`. It stays () in a plan, for a machine that cannot be looked at yet.
+fn inspect(cluster, node) {
+    node.seen = ();
+    if node.ssh == () || !is_known(node.ssh) { return node; }
+    let facts = ssh_facts(node);
+    if !is_known(facts) { return node; }
+
+    let distribution = cluster.distribution;
+    let server = paths::server_data(cluster);
+    let texts = [paths::marker(cluster), paths::config(cluster), paths::joining(cluster)];
+    if node.role == "server" { texts += [`${server}/token`, `${server}/agent-token`, paths::kubeconfig(cluster)]; }
+    let databases = [`${server}/db/etcd/member`, `${server}/db/state.db`];
+    let hashed = [
+        paths::registries(cluster), paths::service_env(cluster), paths::unit_drop_in(cluster, node.role),
+        "/etc/rancher/node/password",
+    ] + config::static_pods(cluster, node).keys();
+    let unit_files = #{};
+    for folder in distribution.unit_folders {
+        for role in ["server", "agent"] { unit_files[`${folder}/${distribution.units[role]}.service`] = role; }
+    }
+    // Hashing the large binary would be slow, so the version is asked of it instead.
+    let files = ssh_files(node, texts + databases + hashed + unit_files.keys(), #{ read: texts + unit_files.keys() });
+
+    let marker = if files[texts[0]].exists { from_json(files[texts[0]].content) };
+    let has_data = databases.some(|path| files[path].exists);
+    let unit_file = unit_files.keys().find(|path| files[path].exists);
+    let role = marker?.role ?? if has_data { "server" } else if unit_file != () { unit_files[unit_file] } else { node.role };
+    let installed = marker != () || unit_file != () || has_data;
+    let service = if installed { ssh_service_status(node, distribution.units[role]) } else { #{ state: "inactive", enabled: false } };
+    node.seen = #{
+        arch: facts.arch,
+        facts: facts,
+        files: files,
+        marker: marker,
+        role: role,
+        installed: installed,
+        unit_text: if unit_file != () { files[unit_file].content },
+        version: if installed { installed_version(cluster, node) ?? marker?.installed },
+        has_data: has_data,
+        has_identity: files["/etc/rancher/node/password"].exists,
+        running: service.state in ["active", "activating", "reloading"],
+        active: service.state == "active",
+        enabled: service.enabled,
+    };
+    node
+}
+
+fn text(node, path) {
+    node.seen.files.get(path)?.get("content")
+}
+
+// The command line for one of the distribution's programs, wherever it was installed.
+fn program(cluster, name, arguments) {
+    let folders = cluster.distribution.binaries.map(|path| path.split_rev("/", 2)[1]);
+    let path = folders.reduce(|all, folder| `${folder}:${all}`, "/usr/sbin:/usr/bin:/sbin:/bin");
+    ["env", `PATH=${path}`, name] + arguments
+}
+
+private fn installed_version(cluster, node) {
+    let command = program(cluster, cluster.distribution.name, ["--version"]);
+    matches(ssh_exec(node, command, #{ read_only: true, check: false }).stdout, `version (v\S+)`)?[1]
+}
+
+// Whether it has never been part of a cluster, or has lost what made it so.
+fn is_blank(node) {
+    let seen = node.seen;
+    seen == () || !(seen.running || seen.has_data || (seen.role == "agent" && seen.has_identity && seen.installed))
+}
+
+fn lacks_release(cluster, node) {
+    node.seen == () || node.seen.version != cluster.version || node.seen.marker?.installed != cluster.version
+}
+
+// The paths of those files that are not on the node as they should be.
+private fn differing(node, files) {
+    let paths = [];
+    for path in files.keys() {
+        let file = node.seen.files.get(path);
+        let wanted = files[path];
+        if file == () || file.exists != (wanted != ()) || (file.exists && file.sha256 != sha256(wanted)) { paths.push(path); }
+    }
+    paths
+}
+
+// Whether its service has to start or restart to be as declared.
+fn is_stale(cluster, node) {
+    !node.seen.running || lacks_release(cluster, node) || node.seen.marker.started != config::fingerprint(cluster, node)
+        || !differing(node, config::read_at_start(cluster, node)).is_empty()
+}
+
+// A certificate with a name too many does no harm, so only a missing one calls for a restart.
+fn lacks_api_names(cluster, node) {
+    let served = node.seen.marker?.api_names ?? [];
+    node.role == "server" && cluster.api_names.some(|name| name !in served)
+}
+
+private fn write_files(node, files) {
+    let paths = differing(node, files);
+    let host = #{ name: node.name, ssh: node.ssh };
+    parallel(paths, |path| if files[path] == () { ssh_remove_file(host, path) } else { ssh_write_file(host, path, files[path]) });
+    for path in paths {
+        node.seen.files[path] = #{ exists: files[path] != (), content: files[path], sha256: sha256(files[path] ?? "") };
+    }
+    node
+}
+
+fn mark(cluster, node, changes) {
+    let fresh = #{
+        format: 1, role: node.seen.role, installed: (), started: (), api_names: [], static_pods: [],
+        leaving: false, restoring: false, protect: false,
+    };
+    let marker = (node.seen.marker ?? fresh) + #{ deployment: cluster.name, flow: cluster.flow } + changes;
+    if marker != node.seen.marker {
+        ssh_write_file(node, paths::marker(cluster), to_json(marker));
+        node.seen.marker = marker;
+    }
+    node
+}
+
+// The marker comes first, so that a half-done install is still known as khost's own.
+fn install(cluster, node) {
+    if !lacks_release(cluster, node) { return node; }
+    if node.seen.marker == () {
+        for path in [paths::config(cluster), paths::registries(cluster)].filter(|path| node.seen.files[path].exists) {
+            ssh_exec(node, ["cp", "-p", path, `${path}.before-khost`], #{ sudo: true, label: `keep a copy of ${path}` });
+        }
+    }
+    node = mark(cluster, node, #{ started: () });
+    cluster.distribution.install.call(cluster, node);
+    if cluster.airgap != () && !cluster.planning {
+        let version = installed_version(cluster, node);
+        if version != () && version != cluster.version {
+            fail(`${cluster.airgap} holds ${version}, and the cluster is to run ${cluster.version}`,
+                #{ remedy: `set ${cluster.distribution.name}_version to the version in that folder` });
+        }
+    }
+    node.seen.version = cluster.version;
+    node.seen.enabled = false;
+    mark(cluster, node, #{ installed: cluster.version })
+}
+
+// Brings everything up to date that needs no restart.
+fn tend(cluster, node) {
+    if cluster.ssh_keys != () { ssh_authorized_keys(node, cluster.ssh_keys, #{ take_over: true }); }
+    if !cluster.packages.is_empty() { ssh_packages(node, cluster.packages); }
+    if node.seen.enabled != starts_on_boot(cluster) {
+        ssh_service(node, cluster.distribution.units[node.role], #{ enabled: starts_on_boot(cluster) });
+    }
+    configure_live_files(cluster, node, #{ protect: cluster.protect })
+}
+
+// A static pod is on the marker's list before its file exists and until that is gone, so none is orphaned.
+private fn configure_live_files(cluster, node, marks) {
+    let pods = config::static_pods(cluster, node).keys();
+    let listed = node.seen.marker.static_pods;
+    node = mark(cluster, node, #{ static_pods: listed + pods.filter(|path| path !in listed) });
+    node = write_files(node, config::read_any_time(cluster, node));
+    mark(cluster, node, marks + #{ static_pods: pods })
+}
+
+private fn starts_on_boot(cluster) {
+    cluster.service?.start_on_boot ?? true
+}
+
+// Writes all files without starting anything.
+fn configure(cluster, node) {
+    node = install(cluster, node);
+    node = mark(cluster, node, #{ started: () });
+    configure_live_files(cluster, write_files(node, config::read_at_start(cluster, node)), #{})
+}
+
+// Makes the service run as declared, and waits until systemd calls it ready.
+// The marker never claims a config that a running service has not read, so a killed run's restart is not lost.
+fn launch(cluster, node) {
+    let restart = node.seen.running && (is_stale(cluster, node) || lacks_api_names(cluster, node));
+    let started = #{ started: config::fingerprint(cluster, node), protect: cluster.protect };
+    if node.role == "server" { started.api_names = cluster.api_names; }
+    if restart || !node.seen.running { node = configure(cluster, node); }
+    if !node.seen.running { node = mark(cluster, node, started); }
+    ssh_service(node, cluster.distribution.units[node.role], #{
+        state: if restart { "restarted" } else { "started" }, enabled: starts_on_boot(cluster), timeout: cluster.timeout,
+    });
+    node.seen += #{ running: true, active: true, enabled: starts_on_boot(cluster), has_data: node.role == "server" };
+    if restart { mark(cluster, node, started) } else { node }
+}
+
+fn stop(cluster, node) {
+    ssh_service(node, cluster.distribution.units[node.seen.role], #{ state: "stopped", enabled: false, timeout: cluster.timeout });
+    node.seen += #{ running: false, active: false, enabled: false };
+    node
+}
+
+// A removed etcd member restarts and joins again, unless its join address leads nowhere.
+fn fence(cluster, node) {
+    node = mark(cluster, node, #{ leaving: true, started: () });
+    if node.seen.role == "server" {
+        ssh_write_file(node, paths::joining(cluster), to_yaml(#{ server: "https://127.0.0.1:1", token: cluster.token }));
+    }
+    node
+}
+
+fn uninstall(cluster, node) {
+    let script = cluster.distribution.uninstallers[node.seen.role];
+    let command = `if command -v ${script} >/dev/null; then ${script}; fi`;
+    ssh_exec(node, program(cluster, "sh", ["-c", command]), #{
+        sudo: true, timeout: cluster.timeout, label: `uninstall ${cluster.distribution.name}`,
+    });
+    // What a half-done install or the uninstaller leaves. The marker's folder goes last.
+    let leftovers = [paths::unit_drop_in(cluster, node.seen.role), "/etc/rancher/node", paths::data(cluster)];
+    for path in leftovers + cluster.distribution.binaries + [paths::etc(cluster)] {
+        ssh_remove_file(node, path, #{ recursive: true });
+    }
+}
+
+// Runs `work`, and adds the end of the node's journal to its error.
+fn with_journal(cluster, node, work) {
+    try {
+        return work.call();
+    } catch (error) {
+        let journal = "";
+        try { journal = ssh_service_log(node, cluster.distribution.units[node.role], #{ lines: 15 }); } catch { throw error; }
+        fail(error.message + "\n" + `the journal of ${node.name} ends:` + "\n" + journal, #{
+            remedy: "no further node was touched; mend the cause and run the same command again",
+        });
+    }
+}

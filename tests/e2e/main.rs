@@ -1,0 +1,9 @@
+//! The `khost` binary, used as people use it, against the simulator.
+
+mod cli;
+mod hetzner_k3s;
+mod kill_anywhere;
+mod life_cycle;
+mod operators;
+mod ssh_k3s;
+mod support;
