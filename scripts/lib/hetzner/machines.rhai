@@ -6,7 +6,7 @@ import "lib/hetzner/network" as network;
 // A node's addresses, from its server. One that is off cannot answer, so nobody waits for it.
 private fn reach(server) {
     #{
-        name: server.name, exists: true, protect: server["protected"], ssh: if server.status == "running" { server.ssh },
+        name: server.name, exists: true, protect: server.protect, ssh: if server.status == "running" { server.ssh },
         address: server.private_ip ?? server.ipv4, public_address: server.ipv4,
     }
 }

@@ -131,6 +131,7 @@ pub struct Described<D> {
     #[serde(flatten)]
     pub details: D,
     /// Whether it is protected from deletion.
+    #[serde(rename = "protect")]
     pub protected: bool,
     /// All its labels, khost's own included.
     pub labels: Labels,

@@ -130,10 +130,10 @@ async fn what_is_protected_or_in_use_is_not_deleted() {
     cluster(&bench).await;
     bench.once("create_server", server("node", json!({ "protect": true }))).await;
     let writes = bench.writes();
-    assert_eq!(bench.once("create_server", server("node", json!({}))).await["protected"], true);
-    assert_says(&bench.destroy().await.unwrap_err(), &["protected"]);
+    assert_eq!(bench.once("create_server", server("node", json!({}))).await["protect"], true);
+    assert_says(&bench.destroy().await.unwrap_err(), &["protect"]);
     let run = bench.apply();
-    assert_says(&run.error("delete_server", json!(["node"])).await, &["protected"]);
+    assert_says(&run.error("delete_server", json!(["node"])).await, &["protect"]);
     assert_says(&run.error("delete_network", json!(["net"])).await, &["used by server node"]);
     assert_says(
         &run.error("create_network", json!([{ "name": "net", "ip_range": "10.0.0.0/20" }])).await,
