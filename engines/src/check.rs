@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use khost_host::control::{CONTROLS, Control};
-use khost_host::{Error, ErrorKind, Primitive, Registry, Result, Value, nearest};
+use khost_host::{Error, ErrorKind, Primitive, Registry, Result, Value, nearest, reference};
 
 use crate::library::{File, Library};
 use crate::outline::{Argument, At, CallSite, Function, Reference};
 use crate::places::{after_key, follow};
-use crate::run::provided_names;
 use crate::{Language, lua_engine, rhai_engine};
 
 pub fn all(library: &Library, main: &Arc<File>, registry: &Registry) -> Result<()> {
@@ -98,7 +97,7 @@ impl Checker<'_> {
         accepted.extend(rhai_engine::standard_counts(name));
         if accepted.is_empty() {
             let own = functions.iter().map(|function| function.name.as_str());
-            let names = provided_names(self.registry).chain(rhai_engine::standard_names());
+            let names = reference::names(self.registry).chain(rhai_engine::standard_names());
             self.unknown("function", &call.callee, own.chain(names.map(|name| name as &str)));
         } else if !accepted.contains(&given) {
             self.wrong_count(call, accepted);
@@ -112,7 +111,7 @@ impl Checker<'_> {
             return;
         }
         if !self.holders.contains(name) && !standard.contains(&name) {
-            let names = provided_names(self.registry).chain(standard).map(|name| name as &str);
+            let names = reference::names(self.registry).chain(standard).map(|name| name as &str);
             self.unknown("function", &call.callee, names.chain(self.holders.iter().copied()));
         }
     }

@@ -6,9 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use khost_host::control::CONTROLS;
-use khost_host::{
-    Dispatcher, Effect, Error, ErrorKind, Location, Primitive, Registry, Result, Value, unknown,
-};
+use khost_host::{Dispatcher, Effect, Error, ErrorKind, Location, Primitive, Result, Value, unknown};
 use tokio::runtime::Handle;
 
 use crate::library::{Code, File, Library};
@@ -72,8 +70,8 @@ pub trait Interpreter: Send {
     /// Runs a file's top level. In its result, what is not data is described as text.
     fn execute(&mut self, file: &Arc<File>) -> Result<Value>;
 
-    /// Calls a function that an executed file has defined.
-    fn call(&mut self, name: &str, arguments: Vec<Value>) -> Result<Value>;
+    /// Calls a function that an executed file has defined, and returns its result if that is data.
+    fn call(&mut self, name: &str, arguments: Vec<Value>) -> Result<Option<Value>>;
 
     /// The names that scripts have defined, each with its value if that is data.
     fn names(&self) -> Vec<(String, Option<Value>)>;
@@ -86,11 +84,6 @@ impl File {
             Code::Lua(_) => Language::Lua,
         }
     }
-}
-
-/// The names of all primitives and control functions.
-pub fn provided_names(registry: &Registry) -> impl Iterator<Item = &'static str> {
-    registry.primitives().map(|primitive| primitive.name).chain(CONTROLS.iter().map(|control| control.name))
 }
 
 /// Adds a caller to the trace. The first place also completes the message of a deferral.

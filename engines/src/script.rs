@@ -11,7 +11,7 @@ use khost_host::{
 use tokio::runtime::Handle;
 
 use crate::library::{File, Library, Origin};
-use crate::run::{Interpreter, Run, on_script_stack, on_script_thread};
+use crate::run::{Interpreter, Run, not_data, on_script_stack, on_script_thread};
 use crate::{Bundle, Language, check};
 
 #[derive(Clone)]
@@ -101,12 +101,16 @@ impl Script {
         self.interpret(&dispatcher, |interpreter, run, main| {
             run.allow_effects(false);
             interpreter.execute(main)?;
-            interpreter.call("params", Vec::new()).map(Some)
+            interpreter
+                .call("params", Vec::new())?
+                .map(Some)
+                .ok_or_else(|| not_data("the result of params()"))
         })
         .await
     }
 
     /// Runs an action of a flow (`run` unless told), or a plain script, which sees the parameters as `params`.
+    /// Returns the action's result if that is data, and otherwise null.
     pub async fn run(
         &self,
         dispatcher: &Arc<Dispatcher>,

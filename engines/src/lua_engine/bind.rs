@@ -2,14 +2,14 @@
 
 use std::sync::{Arc, OnceLock};
 
-use khost_host::{Error, Event, Result, Value, control, unknown};
+use khost_host::{Error, Event, Result, Value, control, reference, unknown};
 use mlua::{Function, HookTriggers, IntoLuaMulti, Lua, MultiValue, Table, Value as LuaValue, VmState};
 
 use super::errors::{self, Caught, PROTECT, raise};
 use super::{sandbox, values};
 use crate::library::{Code, File};
 use crate::rhai_engine::Rhai;
-use crate::run::{Run, needs_real_value, on_script_thread, provided_names};
+use crate::run::{Run, needs_real_value, on_script_thread};
 
 const LINK: &str = "link";
 const INSTRUCTIONS_BETWEEN_LOOKS: u32 = 10_000;
@@ -44,7 +44,7 @@ pub fn state(run: &Arc<Run>) -> mlua::Result<(Lua, Arc<Host>)> {
 fn services(lua: &Lua, host: &Arc<Host>) -> mlua::Result<Table> {
     let services = lua.create_table()?;
     let dispatcher = &host.run.dispatcher;
-    services.set("names", provided_names(dispatcher.registry()).collect::<Vec<_>>())?;
+    services.set("names", reference::names(dispatcher.registry()).collect::<Vec<_>>())?;
     services.set("planning", dispatcher.planning())?;
 
     let shared = host.clone();

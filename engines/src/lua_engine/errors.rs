@@ -1,12 +1,12 @@
 //! Between khost's errors and Lua's.
 
-use khost_host::{Error, Location, Result, nearest};
+use khost_host::{Error, Location, Result, nearest, reference};
 use mlua::{
     Function, IntoLuaMulti, Lua, MetaMethod, MultiValue, UserData, UserDataMethods, Value as LuaValue,
 };
 
 use super::{sandbox, values};
-use crate::run::{Run, add_place, error_fields, needs_real_value, provided_names, thrown, too_deep_calls};
+use crate::run::{Run, add_place, error_fields, needs_real_value, thrown, too_deep_calls};
 
 /// The registry's name for the Lua function that calls another, and captures its error.
 pub const PROTECT: &str = "protect";
@@ -116,7 +116,8 @@ fn language_error(run: &Run, message: &str) -> Error {
     let own = files.iter().flat_map(|file| &file.outline.holders).map(String::as_str);
     let registry = run.dispatcher.registry();
     let near = if message.contains("(global '") {
-        let built_in = provided_names(registry).chain(sandbox::standard_names(None)).map(|name| name as &str);
+        let built_in =
+            reference::names(registry).chain(sandbox::standard_names(None)).map(|name| name as &str);
         nearest(name, built_in.chain(own))
     } else {
         let fields = registry.primitives().flat_map(|primitive| primitive.output().fields());

@@ -36,10 +36,8 @@ impl Lua {
         Ok(Self { lua, host, provided })
     }
 
-    fn finish(&self, function: mlua::Result<mlua::Function>, arguments: MultiValue) -> Result<Value> {
-        let result =
-            self.host.run.block_on(errors::protected(&self.lua, function.map_err(from_lua)?, arguments))?;
-        Ok(values::to_shown(&result))
+    fn finish(&self, function: mlua::Result<mlua::Function>, arguments: MultiValue) -> Result<mlua::Value> {
+        self.host.run.block_on(errors::protected(&self.lua, function.map_err(from_lua)?, arguments))
     }
 }
 
@@ -57,12 +55,14 @@ impl Interpreter for Lua {
 
     fn execute(&mut self, file: &Arc<File>) -> Result<Value> {
         self.finish(self.host.chunk(&self.lua, file), MultiValue::new())
+            .map(|result| values::to_shown(&result))
     }
 
-    fn call(&mut self, name: &str, arguments: Vec<Value>) -> Result<Value> {
+    fn call(&mut self, name: &str, arguments: Vec<Value>) -> Result<Option<Value>> {
         let arguments: mlua::Result<_> =
             arguments.into_iter().map(|value| values::from_data(&self.lua, value)).collect();
         self.finish(self.lua.globals().get(name), arguments.map_err(from_lua)?)
+            .map(|result| values::to_data(&result).ok())
     }
 
     fn names(&self) -> Vec<(String, Option<Value>)> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use khost_host::control::CONTROLS;
-use khost_host::{Error, Location, nearest};
+use khost_host::{Error, Location, nearest, reference};
 use rhai::{Dynamic, EvalAltResult, Position};
 
 use super::bind::Host;
@@ -13,7 +13,7 @@ use super::stand_ins::{Caught, blames_placeholder};
 use super::{control, standard, values};
 use crate::library::{Code, File};
 use crate::outline::At;
-use crate::run::{add_place, needs_real_value, provided_names, thrown, too_deep_calls};
+use crate::run::{add_place, needs_real_value, thrown, too_deep_calls};
 
 pub fn raise(error: Error) -> Box<EvalAltResult> {
     EvalAltResult::ErrorRuntime(Dynamic::from(Caught(error.into())), Position::NONE).into()
@@ -119,7 +119,7 @@ impl Host {
         let files = self.run.library.files();
         let functions =
             files.iter().flat_map(|file| &file.outline.functions).map(|function| function.name.as_str());
-        let built_in = provided_names(registry).chain(standard::standard_names()).map(|name| name as &str);
+        let built_in = reference::names(registry).chain(standard::standard_names()).map(|name| name as &str);
         let known: Vec<&str> = functions.chain(built_in).collect();
         if super::outline::is_closure(name)
             && name.starts_with(char::is_alphabetic)

@@ -104,7 +104,7 @@ impl Interpreter for Rhai {
         Ok(values::to_shown(&result))
     }
 
-    fn call(&mut self, name: &str, arguments: Vec<Value>) -> Result<Value> {
+    fn call(&mut self, name: &str, arguments: Vec<Value>) -> Result<Option<Value>> {
         let Self { host, engine, global, .. } = self;
         arguments.iter().for_each(|argument| host.note_keys(argument));
         let mut arguments: Vec<Dynamic> = arguments.into_iter().map(values::from_data).collect();
@@ -113,7 +113,7 @@ impl Interpreter for Rhai {
             let mut context = EvalContext::new(engine, global, caches, scope, None);
             past_exit(context.call_fn_raw(name, false, false, &mut arguments.iter_mut().collect::<Vec<_>>()))
         })?;
-        Ok(values::to_shown(&result))
+        Ok(values::to_data(&result).ok())
     }
 
     fn names(&self) -> Vec<(String, Option<Value>)> {
