@@ -20,9 +20,16 @@ pub fn rhai(registry: &Registry) -> String {
         let fewest = parameters.iter().rposition(|(.., required)| *required).map_or(0, |last| last + 1);
         let help = reference::help(registry, entry.name).unwrap_or_default();
         for count in fewest..=parameters.len() {
-            let list: Vec<String> = parameters[..count].iter().map(|(name, kind, _)| format!("{name}: {kind}")).collect();
+            let list: Vec<String> =
+                parameters[..count].iter().map(|(name, kind, _)| format!("{name}: {kind}")).collect();
             let comment = comment("///", &format!("```text\n{help}```"));
-            let _ = writeln!(text, "\n{comment}fn {}({}) -> {};", entry.name, list.join(", "), rhai_type(&entry.result));
+            let _ = writeln!(
+                text,
+                "\n{comment}fn {}({}) -> {};",
+                entry.name,
+                list.join(", "),
+                rhai_type(&entry.result)
+            );
         }
     }
     text
@@ -78,7 +85,11 @@ pub fn lua(registry: &Registry) -> String {
             names.push(name);
         }
         if entry.result != Shape::Null {
-            let _ = writeln!(functions, "---@return {}", classes.type_of(&entry.result, &format!("{}.result", entry.name)));
+            let _ = writeln!(
+                functions,
+                "---@return {}",
+                classes.type_of(&entry.result, &format!("{}.result", entry.name))
+            );
         }
         let _ = writeln!(functions, "function {}({}) end", entry.name, names.join(", "));
     }
@@ -125,7 +136,8 @@ impl Classes {
             name.push('_');
         }
         self.known.push((shape.clone(), name.clone()));
-        let mut members: String = fields.iter().map(|field| self.annotation("field", &field.name, field, path)).collect();
+        let mut members: String =
+            fields.iter().map(|field| self.annotation("field", &field.name, field, path)).collect();
         members.extend(open.then_some("---@field [string] any\n"));
         let _ = write!(self.text, "\n---@class {name}\n{members}");
         name

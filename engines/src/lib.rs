@@ -4,6 +4,7 @@
 
 mod bundle;
 mod check;
+pub mod definitions;
 mod library;
 mod lua_engine;
 mod outline;

@@ -128,7 +128,7 @@ impl Script {
             }
             None => {
                 interpreter.set("params", params)?;
-                interpreter.execute(main)
+                interpreter.execute(main).map(|_| None)
             }
         });
         match outcome.await {
@@ -136,7 +136,7 @@ impl Script {
                 dispatcher.defer(&error.message);
                 Ok(Value::Null)
             }
-            outcome => outcome,
+            outcome => outcome.map(Option::unwrap_or_default),
         }
     }
 

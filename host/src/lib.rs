@@ -37,6 +37,7 @@ pub mod files;
 mod merge;
 mod ownership;
 pub mod params;
+pub mod reference;
 mod registry;
 mod seconds;
 mod secrets;

@@ -42,7 +42,10 @@ impl Rhai {
         let host = Host::new(run);
         let engine = bind::engine(&host);
         let global = engine.new_global_runtime_state();
-        Self { host, engine, global, scope: Scope::new(), functions: Module::new() }
+        // Rhai keeps constants for `global::` only once this is not empty, and at a prompt functions come later.
+        let mut functions = Module::new();
+        functions.set_var("unused", ());
+        Self { host, engine, global, scope: Scope::new(), functions }
     }
 
     /// Runs a module's top level, and returns the variables that it exports, as far as they are data.

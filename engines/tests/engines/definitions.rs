@@ -5,9 +5,13 @@ use crate::support::{Project, registry};
 #[test]
 fn rhai_definitions_have_an_overload_for_each_argument_count() {
     let text = definitions::rhai(&registry());
-    let declared = |name: &str| text.lines().filter(|line| line.starts_with(&format!("fn {name}("))).collect::<Vec<_>>();
+    let declared =
+        |name: &str| text.lines().filter(|line| line.starts_with(&format!("fn {name}("))).collect::<Vec<_>>();
     assert_eq!(declared("create_box"), ["fn create_box(spec: Map) -> Map;"]);
-    assert_eq!(declared("fail"), ["fn fail(message: String) -> ();", "fn fail(message: String, options: Map) -> ();"]);
+    assert_eq!(
+        declared("fail"),
+        ["fn fail(message: String) -> ();", "fn fail(message: String, options: Map) -> ();"]
+    );
     assert_eq!(declared("step"), ["fn step(title: ?, function: ?) -> ?;"]);
 }
 

@@ -12,13 +12,13 @@ fn flows() -> [Project; 2] {
         const NAME = "n";
         fn params() { [#{ name: global::NAME, "default": sizes::usual() }] }
         fn run(p) { print(helper(p)) }
-        fn backup(p) { print(`backup ${p.n}`) }
+        fn backup(p) { print(`backup ${p.n}`); [p.n] }
         private fn helper(p) { p.n + 1 }"#,
         r#"local sizes = require("lib/sizes")
         local function helper(p) return p.n + 1 end
         function params() return { { name = "n", default = sizes.usual() } } end
         function run(p) print(helper(p)) end
-        backup = function(p) print("backup " .. p.n) end"#,
+        backup = function(p) print("backup " .. p.n); return { p.n } end"#,
     )
 }
 
@@ -38,6 +38,7 @@ fn a_flow_has_parameters_and_actions() {
         assert_eq!(params(&project).unwrap(), Some(json!([{ "name": "n", "default": 7 }])));
         let run = |action| project.run_with(Mode::Apply, action, json!({ "n": 1 }));
         assert_eq!([run(None).printed, run(Some("backup")).printed], [["2"], ["backup 1"]]);
+        assert_eq!(run(Some("backup")).outcome.unwrap(), json!([1]));
         assert_says(&run(Some("bakup")).outcome.unwrap_err(), "did you mean `backup`?");
     }
 }

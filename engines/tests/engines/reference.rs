@@ -16,13 +16,18 @@ fn examples_give_the_same_result_in_both_languages() {
     let own = Registry::default();
     let builtins = own.primitives().map(|primitive| primitive.example.to_owned());
     // These two give what is random or differs by folder.
-    let is_repeatable = |example: &String| !example.contains("generate_secret") && !example.contains("state_file");
+    let is_repeatable =
+        |example: &String| !example.contains("generate_secret") && !example.contains("state_file");
     for example in builtins.filter(is_repeatable).chain(subset) {
         let outcome = |language, text: &str| {
             let mut prompt = Prompt::new(language, Mode::Apply);
             (prompt.value(text), prompt.recorder.printed())
         };
-        assert_eq!(outcome(Language::Rhai, &example), outcome(Language::Lua, &lua_example(&example)), "{example}");
+        assert_eq!(
+            outcome(Language::Rhai, &example),
+            outcome(Language::Lua, &lua_example(&example)),
+            "{example}"
+        );
     }
 }
 
@@ -47,9 +52,16 @@ Lua
 "#;
     let help = |name| reference::help(&registry(), name);
     assert_eq!(help("fail").unwrap(), expected);
-    assert!(help("create_box").unwrap().contains("  ports[].number  (integer) The number. Required.\n\nReturns map\n  name "));
+    assert!(
+        help("create_box")
+            .unwrap()
+            .contains("  ports[].number  (integer) The number. Required.\n\nReturns map\n  name ")
+    );
     assert!(help("parallel").unwrap().contains("function(n) return n * 2 end"));
-    assert_eq!(help("cloud").unwrap().split_whitespace().collect::<Vec<_>>().join(" "), "cloud create_box Makes a box.");
+    assert_eq!(
+        help("cloud").unwrap().split_whitespace().collect::<Vec<_>>().join(" "),
+        "cloud create_box Makes a box."
+    );
     assert_says(&help("paralel").unwrap_err(), "did you mean `parallel`?");
 }
 
@@ -59,6 +71,9 @@ fn the_index_and_the_markdown_cover_every_function() {
     let (index, markdown) = (reference::index(&registry), reference::markdown(&registry));
     for name in reference::names(&registry) {
         assert!(index.contains(&format!("\n  {name} ")), "{name}");
-        assert!(markdown.contains(&format!("[{name}](#{name})")) && markdown.contains(&format!("\n### {name}\n")), "{name}");
+        assert!(
+            markdown.contains(&format!("[{name}](#{name})")) && markdown.contains(&format!("\n### {name}\n")),
+            "{name}"
+        );
     }
 }

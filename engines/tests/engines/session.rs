@@ -19,7 +19,8 @@ impl Prompt {
     pub fn new(language: Language, mode: Mode) -> Self {
         let (project, runtime) = (Project::rhai(""), Runtime::new().unwrap());
         let (dispatcher, recorder) = project.dispatcher(mode);
-        let session = Session::new(&dispatcher, &bundle(), language, project.folder.path(), runtime.handle().clone());
+        let session =
+            Session::new(&dispatcher, &bundle(), language, project.folder.path(), runtime.handle().clone());
         Self { session: session.unwrap(), recorder, entries: 0, _kept: (project, runtime) }
     }
 
@@ -36,8 +37,20 @@ impl Prompt {
 
 #[test]
 fn definitions_outlive_their_entry_and_an_error() {
-    let rhai = ["import \"lib/sizes\" as s; const K = 1;", "fn f(n) {\n g(n) + s::usual() + global::K }", "let a = 2; f(a)", "fn g(n) { n * 10 }", "parallel([1], |n| f(a) + n + given)"];
-    let lua = ["local s, K = require('lib/sizes'), 1", "local function f(n)\n return g(n) + s.usual() + K end", "local a = 2; f(a)", "function g(n) return n * 10 end", "parallel({1}, function(n) return f(a) + n + given end)"];
+    let rhai = [
+        "import \"lib/sizes\" as s; const K = 1;",
+        "fn f(n) {\n g(n) + s::usual() + global::K }",
+        "let a = 2; f(a)",
+        "fn g(n) { n * 10 }",
+        "parallel([1], |n| f(a) + n + given)",
+    ];
+    let lua = [
+        "local s, K = require('lib/sizes'), 1",
+        "local function f(n)\n return g(n) + s.usual() + K end",
+        "local a = 2; f(a)",
+        "function g(n) return n * 10 end",
+        "parallel({1}, function(n) return f(a) + n + given end)",
+    ];
     for (language, [imports, f, fails, g, last]) in [(Language::Rhai, rhai), (Language::Lua, lua)] {
         let mut prompt = Prompt::new(language, Mode::Apply);
         prompt.session.set("given", json!(100)).unwrap();
@@ -46,15 +59,23 @@ fn definitions_outlive_their_entry_and_an_error() {
         prompt.value(g);
         assert_eq!(prompt.value(last), json!([129]));
         let names = prompt.session.names();
-        assert!(names.contains(&("a".to_owned(), Some(json!(2)))) && names.contains(&("g".to_owned(), None)), "{names:?}");
+        assert!(
+            names.contains(&("a".to_owned(), Some(json!(2)))) && names.contains(&("g".to_owned(), None)),
+            "{names:?}"
+        );
     }
 }
 
 #[test]
 fn unfinished_text_is_told_from_wrong_text() {
-    let unfinished = |language, texts: &[&str]| texts.iter().map(|text| Session::is_unfinished(language, text)).collect::<Vec<_>>();
+    let unfinished = |language, texts: &[&str]| {
+        texts.iter().map(|text| Session::is_unfinished(language, text)).collect::<Vec<_>>()
+    };
     assert_eq!(unfinished(Language::Rhai, &["f(#{ a: 1,", "1 +", "let a =", "`a", "fn f() {"]), [true; 5]);
     assert_eq!(unfinished(Language::Rhai, &["f()", "f())", "f(\"a", "\"(\"", "1 2"]), [false; 5]);
-    assert_eq!(unfinished(Language::Lua, &["f{ a = 1,", "1 +", "local a =", "[[a", "function f()"]), [true; 5]);
+    assert_eq!(
+        unfinished(Language::Lua, &["f{ a = 1,", "1 +", "local a =", "[[a", "function f()"]),
+        [true; 5]
+    );
     assert_eq!(unfinished(Language::Lua, &["f()", "f())", "a", "'('", "1 2"]), [false; 5]);
 }

@@ -33,12 +33,15 @@ fn a_task_reads_large_data_as_the_script_around_it_does() {
         "{ let own = list; own.push(1); own.remove(0); own[0] = 9; [own.len(), own[0], list.len(), list[1].n] }",
         "{ let own = d; own.list.push(1); own.by_name.remove(\"n0\"); own.tag = 5; own.small.ports += 2; own }",
         "[renamed(d), d]",
+        "{ let m = #{ d: d, f: |i| list.some(|x| x.n == i) }; parallel([1, 900], |i| [m.f.call(i), m.f(i), m.d.tag]) }",
         "[`${d}`, \"\" + list, list.to_string(), `${[by_name]}`]",
         "parallel(d.list, |node| by_name[node.name].n, #{ limit: 4 })",
     ];
     for expression in expressions {
         let body = format!("let f = |item| json({expression}); print(f.call(0) == parallel([0], f)[0])");
-        assert_eq!(with_nodes(100, &body).output(), "true", "{expression}");
+        for count in [5, 100] {
+            assert_eq!(with_nodes(count, &body).output(), "true", "{expression}");
+        }
     }
 }
 

@@ -122,7 +122,7 @@ pub struct Project {
 }
 
 pub struct Ran {
-    pub outcome: Result<()>,
+    pub outcome: Result<Value>,
     pub printed: Vec<String>,
     pub report: Report,
     pub recorder: Arc<Recorder>,
@@ -173,7 +173,7 @@ impl Project {
     #[track_caller]
     pub fn output(&self) -> String {
         let ran = self.run();
-        if let Err(error) = ran.outcome.and_then(|()| self.load()?.check(&registry())) {
+        if let Err(error) = ran.outcome.and_then(|_| self.load()?.check(&registry())) {
             panic!("{}", render(&error, false));
         }
         ran.printed.join("|")

@@ -6,7 +6,8 @@ use crate::syntax::{Language, Token, TokenKind, tokens};
 /// comparisons, `+`, and closures of one expression. There are no methods and no `${}`.
 pub fn lua_example(rhai: &str) -> String {
     let tokens = tokens(Language::Rhai, rhai);
-    let mut writer = Writer { source: rhai, tokens: &tokens, next: 0, lua: String::new(), open: Vec::new(), statement: 0 };
+    let mut writer =
+        Writer { source: rhai, tokens: &tokens, next: 0, lua: String::new(), open: Vec::new(), statement: 0 };
     while writer.next < tokens.len() {
         writer.token();
     }
@@ -14,7 +15,8 @@ pub fn lua_example(rhai: &str) -> String {
 
     // Rhai's last expression is its result. Lua has to be told, unless that is the only statement and a call.
     let last = writer.lua[writer.statement..].trim_start();
-    let is_expression = !last.is_empty() && !["local ", "if ", "for "].iter().any(|word| last.starts_with(word));
+    let is_expression =
+        !last.is_empty() && !["local ", "if ", "for "].iter().any(|word| last.starts_with(word));
     if is_expression && (writer.statement > 0 || !last.ends_with(')')) {
         writer.lua.insert_str(writer.lua.len() - last.len(), "return ");
     }
@@ -80,13 +82,17 @@ impl<'a> Writer<'a> {
 
     fn translate(&mut self, token: Token, previous: Option<Token>) -> String {
         let follows_value = previous.is_some_and(|previous| {
-            matches!(previous.kind, TokenKind::Name | TokenKind::Text | TokenKind::Number) || matches!(previous.text, ")" | "]")
+            matches!(previous.kind, TokenKind::Name | TokenKind::Text | TokenKind::Number)
+                || matches!(previous.text, ")" | "]")
         });
         let is_text = |token: Option<&Token>| token.is_some_and(|token| token.kind == TokenKind::Text);
         match token.text {
             key if self.open.last() == Some(&Open::Map) && self.peek(0) == ":" => {
                 let is_plain = token.kind == TokenKind::Name && !Language::Lua.keywords().contains(&key);
-                self.skip(1, if is_plain { format!("{key} =") } else { format!("[\"{}\"] =", key.trim_matches('"')) })
+                self.skip(
+                    1,
+                    if is_plain { format!("{key} =") } else { format!("[\"{}\"] =", key.trim_matches('"')) },
+                )
             }
             "#{" => self.begin(Open::Map, "{"),
             "(" if !follows_value && self.peek(0) == ")" => self.skip(1, "nil".to_owned()),
