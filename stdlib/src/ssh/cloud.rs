@@ -49,6 +49,11 @@ pub struct CloudServer {
     pub record: RecordKey,
 }
 
+impl CloudServer {
+    /// The fingerprint of a server that could be given no key. It is refused, never trusted on first use.
+    pub const NO_KEY: &str = "none";
+}
+
 /// The host key that a new server starts with.
 pub struct OneTimeKey {
     private: String,

@@ -7,6 +7,7 @@ use russh::keys::{Algorithm, EcdsaCurve, HashAlg, PublicKey};
 
 use super::Target;
 use super::known_hosts::{self, Entry, Marker};
+use crate::ssh::CloudServer;
 
 /// A key's fingerprint in a form that fits a cloud label.
 pub fn label_of(key: &PublicKey) -> String {
@@ -37,9 +38,14 @@ pub enum Trust {
 impl Trust {
     pub fn of(target: &Target, pin: Option<Pin>) -> Result<Self> {
         match (pin, target.host_key.as_deref().map(str::trim)) {
-            (Some(pin), _) => Ok(Self::Server(pin)),
-            (None, Some(text)) if text.starts_with("SHA256:") => Ok(Self::Fingerprint(text.to_owned())),
-            (None, Some(text)) => PublicKey::from_openssh(text).map(Self::Key).map_err(|_| {
+            (Some(pin), _) if pin.label != CloudServer::NO_KEY => Ok(Self::Server(pin)),
+            (Some(_), None) => Err(Error::refused(format!(
+                "the host key of {} cannot be checked: its user_data left no room to put one there",
+                target.name
+            ))
+            .remedy("shorten user_data and replace the server, or give its key as host_key")),
+            (_, Some(text)) if text.starts_with("SHA256:") => Ok(Self::Fingerprint(text.to_owned())),
+            (_, Some(text)) => PublicKey::from_openssh(text).map(Self::Key).map_err(|_| {
                 Error::invalid(format!("the host_key of {} is not a public key", target.name))
                     .remedy("give a line such as `ssh-ed25519 AAAA...`, or a `SHA256:` fingerprint")
             }),

@@ -1,3 +1,4 @@
+mod cloud;
 mod nodes;
 mod openssh;
 mod openssh_login;
