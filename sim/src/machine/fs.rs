@@ -220,7 +220,7 @@ impl FileSystem {
     /// Places a node and any missing parents without asking for permission.
     pub fn put(&mut self, path: &str, kind: Kind, mode: u32, owner: &str) {
         let parent = split(path).0;
-        if !self.stat(&Actor::root(), parent, true).is_ok_and(Node::is_directory) {
+        if path.len() < MAX_PATH && !self.stat(&Actor::root(), parent, true).is_ok_and(Node::is_directory) {
             self.put(parent, Kind::Directory, 0o755, ROOT);
         }
         if let Ok(path) = self.resolve(&Actor::root(), path, false) {

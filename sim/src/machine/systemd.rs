@@ -187,12 +187,24 @@ pub fn wanted_link(unit: &str) -> String {
 }
 
 pub fn start(world: &mut World, id: MachineId, name: &str) {
-    if world.machines.existing(id).unit_state(name).is_running() {
-        return;
+    if !world.machines.existing(id).unit_state(name).is_running() {
+        restart(world, id, name);
     }
+}
+
+pub fn restart(world: &mut World, id: MachineId, name: &str) {
+    // Taken first, because a stopped unit may be forgotten and then read anew.
+    let loaded = world.machines.existing(id).definition(name);
+    stop(world, id, name);
+    let unit = world.machines.existing(id).units.entry(name.into()).or_default();
+    (unit.state, unit.loaded, unit.invocation) = (UnitState::Activating, loaded, image::random_id());
+    launch(world, id, name);
+}
+
+fn launch(world: &mut World, id: MachineId, name: &str) {
     let faulty = name != SSH && boot::lateness(world, id, "start", name).is_none();
     let machine = world.machines.existing(id);
-    let (command, loaded) = (machine.unit_command(name), machine.definition(name));
+    let command = machine.unit_command(name);
     let program = command.first().map(|path| split(path).1);
     let is = |key, value| machine.settings(name, key).last().is_some_and(|last| last == value);
     let runs_once = is("Type", "oneshot") && !is("RemainAfterExit", "yes") && !is("RemainAfterExit", "true");
@@ -206,7 +218,6 @@ pub fn start(world: &mut World, id: MachineId, name: &str) {
         _ => Ok(UnitState::Active),
     };
     let unit = machine.units.entry(name.into()).or_default();
-    (unit.loaded, unit.invocation) = (loaded, image::random_id());
     (unit.state, unit.runs_k3s) = (state.unwrap_or(UnitState::Failed), state == Ok(UnitState::Activating));
     let file = file_name(name);
     machine.journal(name, format!("Starting {file}..."));
@@ -236,11 +247,6 @@ pub fn stop(world: &mut World, id: MachineId, name: &str) {
     if ran_k3s {
         cluster::unit_stopped(world, id, name);
     }
-}
-
-pub fn restart(world: &mut World, id: MachineId, name: &str) {
-    stop(world, id, name);
-    start(world, id, name);
 }
 
 pub fn stop_all(world: &mut World, id: MachineId) {

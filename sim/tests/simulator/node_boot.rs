@@ -1,7 +1,7 @@
 //! cloud-init, systemd and the k3s installer.
 
-use khost_sim::Options;
 use khost_sim::machine::{self, Nic, Spec, UnitState};
+use khost_sim::{Options, Sim};
 
 use crate::node_shell::Node;
 use crate::support::Cloud;
@@ -82,6 +82,20 @@ async fn waiting_for_cloud_init_ends_when_it_does() {
 }
 
 #[tokio::test]
+async fn a_world_saved_in_the_middle_of_a_boot_resumes_it() {
+    let latency = "none,cloud_init=1h".parse().unwrap();
+    let cloud = Cloud::with(Options { latency, ..Options::default() }).await;
+    let node =
+        Node::booted(&cloud, "#cloud-config\nusers: [default, {name: ann}]\nruncmd: [[touch, /ran]]\n");
+    let saved = node.sim.read(|world| serde_json::to_string(world).unwrap());
+    let resumed = Node { sim: Sim::new(serde_json::from_str(&saved).unwrap()), id: node.id };
+    assert_eq!(resumed.ok("cloud-init status").await, "status: running\n");
+    resumed.sim.update(|world| world.advance(world.now + 3_600_000));
+    assert_eq!(resumed.ok("cloud-init status; ls /ran").await, "status: done\n/ran\n");
+    assert_eq!(resumed.with(|it| it.host_keys()), node.with(|it| it.host_keys()));
+}
+
+#[tokio::test]
 async fn a_private_interface_varies_in_name_and_can_be_late_or_absent() {
     let cloud = Cloud::start().await;
     let private = |node: &Node| node.with(|machine| machine.interfaces().get(1).map(|it| it.name.clone()));
@@ -141,7 +155,7 @@ async fn a_download_can_fail_by_fault_or_for_want_of_a_public_address() {
 
 fn install(variables: &str) -> String {
     format!(
-        "curl -sfL https://get.k3s.io | INSTALL_K3S_VERSION={RELEASE} {variables} sh -s - --node-label 'a=b c'"
+        "curl -sfL https://get.k3s.io | INSTALL_K3S_VERSION={RELEASE} {variables} sh -s - --kubelet-arg 'a=b c'"
     )
 }
 
@@ -157,7 +171,7 @@ async fn the_installer_makes_an_agent_of_a_url_and_its_uninstaller_removes_it() 
     node.with(|machine| {
         assert_eq!(
             machine.unit_command("k3s-agent"),
-            ["/usr/local/bin/k3s", "agent", "--node-label", "a=b c"]
+            ["/usr/local/bin/k3s", "agent", "--kubelet-arg", "a=b c"]
         );
         assert_eq!(machine.unit_environment("k3s-agent")["K3S_TOKEN"], "t");
         assert_eq!(machine.unit_state("k3s-agent"), UnitState::Inactive);
