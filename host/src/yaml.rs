@@ -45,7 +45,7 @@ pub fn documents(text: &str) -> Result<Vec<Value>> {
 
 /// A value whose numbers and booleans remember how they were spelt.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Node {
+pub enum Node {
     Null,
     Text(String),
     /// A number or boolean.
@@ -66,7 +66,8 @@ impl Node {
         }
     }
 
-    fn read_all(text: &str) -> Result<Vec<Self>> {
+    /// Every document that is not empty.
+    pub fn read_all(text: &str) -> Result<Vec<Self>> {
         if text.len() as u64 > MAX_TEXT_BYTES {
             return Err(Error::invalid(format!(
                 "the YAML is over the limit of {} MiB",
@@ -125,7 +126,7 @@ impl Node {
     }
 
     /// `bare` decides what each number and boolean stands for.
-    pub(crate) fn into_value(self, bare: &impl Fn(Value, String) -> Value) -> Value {
+    pub fn into_value(self, bare: &impl Fn(Value, String) -> Value) -> Value {
         match self {
             Self::Null => Value::Null,
             Self::Text(text) => text.into(),
@@ -134,6 +135,18 @@ impl Node {
             Self::Map(entries) => {
                 entries.into_iter().map(|(key, item)| (key, item.into_value(bare))).collect()
             }
+        }
+    }
+}
+
+impl From<Value> for Node {
+    fn from(value: Value) -> Self {
+        match value {
+            Value::Null => Self::Null,
+            Value::String(text) => Self::Text(text),
+            Value::Array(items) => Self::List(items.into_iter().map(Into::into).collect()),
+            Value::Object(map) => Self::Map(map.into_iter().map(|(key, item)| (key, item.into())).collect()),
+            value => Self::Bare { written: value.to_string(), value },
         }
     }
 }

@@ -6,6 +6,7 @@ pub mod kube;
 pub mod net;
 pub mod quote;
 pub mod ssh;
+pub mod talos;
 pub mod util;
 
 use std::sync::Arc;
@@ -26,5 +27,6 @@ pub fn registry(env: &Env) -> Result<Registry> {
     ssh::register(&mut registry, &ssh);
     hetzner::register(&mut registry, env, &net, &ssh);
     kube::register(&mut registry, &Kube::new(&net, &ssh));
+    talos::register(&mut registry);
     Ok(registry)
 }
