@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use khost_sim::{Fault, Latency};
 
 /// Builds and operates Kubernetes clusters from Rhai and Lua scripts.
@@ -49,6 +49,15 @@ pub enum Command {
         #[command(subcommand)]
         command: Option<Scripts>,
     },
+    /// Show the reference of a primitive, module or bundled flow, or list the primitives
+    Doc(Doc),
+    /// Find mistakes in a script and its imports without running it
+    Check {
+        /// A path, or the name of a bundled script
+        script: String,
+    },
+    /// Call primitives at a prompt
+    Repl(Repl),
     /// Show a deployment's nodes, or list the deployments
     Status {
         /// The deployment, as NAME, FLOW/NAME or its id
@@ -118,6 +127,39 @@ pub struct RunArgs {
     /// With --sim, how long things take: none, realistic or realistic:SCALE
     #[arg(long, value_name = "PROFILE")]
     pub latency: Option<String>,
+}
+
+#[derive(Args)]
+#[group(multiple = false)]
+pub struct Doc {
+    pub name: Option<String>,
+    /// Print the whole reference as Markdown
+    #[arg(long)]
+    pub markdown: bool,
+    /// Print definitions for an editor's language server
+    #[arg(long, value_name = "LANGUAGE")]
+    pub definitions: Option<Language>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Language {
+    Rhai,
+    Lua,
+}
+
+#[derive(Args)]
+pub struct Repl {
+    /// Attach to this deployment, as NAME, FLOW/NAME or its id
+    pub deployment: Option<String>,
+    /// Use Lua in place of Rhai
+    #[arg(long)]
+    pub lua: bool,
+    /// Show changes without making them
+    #[arg(long)]
+    pub plan: bool,
+    /// Agree to deletions without being asked; it lifts no protection
+    #[arg(short, long)]
+    pub yes: bool,
 }
 
 #[derive(Subcommand)]

@@ -30,7 +30,9 @@ pub struct Options {
     /// Variables that are set before the first entry.
     pub prelude: Vec<(String, Value)>,
     /// Shown in the prompt, such as `sim`.
-    pub badge: Option<String>,
+    pub badges: Vec<String>,
+    /// Takes the frontend's live display off the screen, before an outcome is printed.
+    pub clear_progress: Box<dyn Fn() + Send>,
 }
 
 /// Reads entries until the input ends. It blocks, so it needs a thread outside the runtime.
@@ -61,7 +63,8 @@ fn converse(
             .map_err(broken)?;
     let mut recall = Recall::load(editor.history_mut(), options, config);
 
-    let badge = options.badge.as_ref().map(|badge| format!(" ({badge})")).unwrap_or_default();
+    let badge =
+        if options.badges.is_empty() { String::new() } else { format!(" ({})", options.badges.join(", ")) };
     let label = format!("{}{badge}> ", options.language.extension());
     eprintln!("Tab completes, :help explains, and Ctrl-D leaves.");
     let outcome = loop {

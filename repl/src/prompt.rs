@@ -26,7 +26,8 @@ pub enum Next {
     Leave,
 }
 
-pub struct Prompt {
+pub struct Prompt<'a> {
+    clear_progress: &'a dyn Fn(),
     dispatcher: Arc<Dispatcher>,
     language: Language,
     session: Session,
@@ -50,18 +51,27 @@ fn say(text: &str) -> Result<()> {
         .map_err(|cause| Error::failed(format!("cannot print: {cause}")))
 }
 
-impl Prompt {
+impl<'a> Prompt<'a> {
     pub fn new(
         dispatcher: &Arc<Dispatcher>,
         bundle: &Bundle,
-        options: &Options,
+        options: &'a Options,
         runtime: &Handle,
     ) -> Result<Self> {
         let folder = std::env::current_dir().unwrap_or_default();
         let mut session = Session::new(dispatcher, bundle, options.language, &folder, runtime.clone())?;
         options.prelude.iter().try_for_each(|(name, value)| session.set(name, value.clone()))?;
         let (dispatcher, language) = (dispatcher.clone(), options.language);
-        Ok(Self { dispatcher, language, session, entries: 0, worked: Vec::new(), failures: 0 })
+        let clear_progress = &options.clear_progress;
+        Ok(Self {
+            clear_progress,
+            dispatcher,
+            language,
+            session,
+            entries: 0,
+            worked: Vec::new(),
+            failures: 0,
+        })
     }
 
     pub fn failures(&self) -> usize {
@@ -96,7 +106,9 @@ impl Prompt {
     }
 
     fn evaluate(&mut self, name: &str, text: &str) -> Result<()> {
-        let result = self.session.evaluate(name, text)?;
+        let outcome = self.session.evaluate(name, text);
+        (self.clear_progress)();
+        let result = outcome?;
         self.worked.push(Session::as_statement(self.language, text));
         if result.is_null() {
             return Ok(());

@@ -71,6 +71,11 @@ impl Job {
         dispatcher
     }
 
+    /// With their defaults filled in.
+    pub fn params(&self) -> &Value {
+        &self.params.value
+    }
+
     pub fn has_action(&self, action: &str) -> bool {
         self.script.is_flow() && self.script.actions().contains(&action)
     }

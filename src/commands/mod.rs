@@ -2,6 +2,8 @@
 
 mod access;
 mod job;
+mod manual;
+mod repl;
 mod run;
 mod scripts;
 mod sim;
@@ -36,6 +38,9 @@ pub async fn execute(Cli { command, sim }: Cli, env: Env) -> Result<u8> {
         Command::Scripts { command: Some(Scripts::Eject { name, folder }) } => {
             scripts::eject(&name, &folder).map(|()| 0)
         }
+        Command::Doc(arguments) => manual::doc(&env, &arguments).await.map(|()| 0),
+        Command::Check { script } => manual::check(&env, &script).await.map(|()| 0),
+        Command::Repl(arguments) => repl::repl(env, sim, &arguments).await.map(|()| 0),
         Command::Status { deployment, json } => {
             access::status(env, sim, deployment.as_deref(), json).await.map(|()| 0)
         }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use khost_engines::Origin;
 use khost_host::{Dispatcher, Env, Mode, Report, Result, RunOptions};
 
 use super::job::{Job, supervise};
@@ -48,10 +47,7 @@ pub async fn run(
         delete_data: arguments.delete_volumes,
         ..job.options(&world, mode)?
     };
-    let source = match job.script.origin() {
-        Origin::Bundled(name) => format!("bundled script {name}"),
-        Origin::File(path) => format!("script {}", path.display()),
-    };
+    let source = super::scripts::describe(job.script.origin());
     let label = if world.simulated { " (simulated)" } else { "" };
     terminal::note(
         console::style(format!("Deployment {}, {source}{label}", options.identity.name()))

@@ -3,12 +3,20 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use khost_engines::Script;
+use khost_engines::{Origin, Script};
 use khost_host::{Env, Error, Result, files};
 
 use super::job::declared_params;
 use crate::bundle::{self, bundle};
 use crate::terminal;
+
+/// Says which script a name led to.
+pub fn describe(origin: &Origin) -> String {
+    match origin {
+        Origin::Bundled(name) => format!("bundled script {name}"),
+        Origin::File(path) => format!("script {}", path.display()),
+    }
+}
 
 pub fn list() {
     let bundle = bundle();

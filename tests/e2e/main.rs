@@ -4,6 +4,8 @@ mod cli;
 mod hetzner_k3s;
 mod kill_anywhere;
 mod life_cycle;
+mod manual;
 mod operators;
+mod repl;
 mod ssh_k3s;
 mod support;

@@ -133,12 +133,14 @@ pub(super) fn register(registry: &mut Registry, hetzner: &Arc<Hetzner>) {
     let catalogue = &hetzner.catalogue;
     registry.add(
         Primitive::read("hetzner_locations", "Hetzner's locations, with their network zones.")
-            .example("hetzner_locations().map(|location| location.name)")
+            .example("for location in hetzner_locations() { print(location.name); }")
             .runs_with(catalogue, |it, _, Nothing {}| async move { Ok(it.offer().await?.locations.clone()) }),
     );
     registry.add(
         Primitive::read("hetzner_server_types", "Hetzner's server types, and where each can be ordered.")
-            .example(r#"hetzner_server_types().filter(|model| model.arch == "arm")"#)
+            .example(
+                r#"for model in hetzner_server_types() { if model.arch == "arm" { print(model.name); } }"#,
+            )
             .runs_with(
                 catalogue,
                 |it, _, Nothing {}| async move { Ok(it.offer().await?.server_types.clone()) },
@@ -149,7 +151,7 @@ pub(super) fn register(registry: &mut Registry, hetzner: &Arc<Hetzner>) {
             "hetzner_images",
             "The system and app images that can be ordered, once for each architecture.",
         )
-        .example("hetzner_images().map(|image| image.name)")
+        .example("for image in hetzner_images() { print(image.name); }")
         .runs_with(catalogue, |it, _, Nothing {}| async move { Ok(it.offer().await?.images.clone()) }),
     );
     registry.add(
@@ -177,7 +179,7 @@ pub(super) fn register(registry: &mut Registry, hetzner: &Arc<Hetzner>) {
             "hetzner_token",
             "The API token, for a controller that needs it. It is masked wherever khost shows it.",
         )
-        .example("hetzner_token().len()")
+        .example("let token = hetzner_token();")
         .computes(move |_, Nothing {}| api.token().map(str::to_owned)),
     );
 }
