@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::try_join_all;
 
-use crate::{Call, Change, Charge, Dispatcher, Effect, Error, Identity, Result};
+use crate::{Call, Change, Charge, Dispatcher, Effect, Error, Identity, Result, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retention {
@@ -34,6 +34,9 @@ pub trait Provider: Send + Sync {
     /// The module of its primitives.
     fn module(&self) -> &'static str;
 
+    /// Takes from the run's parameters where to look, if its credentials do not say.
+    fn locate(&self, _params: &Value) {}
+
     /// Its credentials, which are masked from the start of the run.
     fn secrets(&self) -> Vec<String>;
 
@@ -53,6 +56,11 @@ pub trait Provider: Send + Sync {
 type Holdings = Vec<(Arc<dyn Provider>, Vec<Owned>)>;
 
 impl Dispatcher {
+    /// Shows the run's parameters to the providers. Call it before the deployment is first used.
+    pub fn locate(&self, params: &Value) {
+        self.providers().for_each(|provider| provider.locate(params));
+    }
+
     /// The providers that have credentials. The others raise their own error when they are called.
     pub(crate) fn reachable_providers(&self) -> impl Iterator<Item = &Arc<dyn Provider>> {
         self.providers().filter(|provider| provider.account().is_ok())
@@ -97,7 +105,11 @@ impl Dispatcher {
         }
     }
 
+    /// When it is not known which providers are in use, the credentials of any one will do.
     pub fn require_credentials(&self) -> Result<()> {
+        if self.options.modules.is_none() && self.reachable_providers().next().is_some() {
+            return Ok(());
+        }
         self.providers().try_for_each(|provider| provider.account().map(drop))
     }
 
@@ -113,7 +125,7 @@ impl Dispatcher {
         self.require_credentials()?;
         let deployment = self.deployment().await?;
         let mut holdings = Holdings::new();
-        for provider in self.providers() {
+        for provider in self.reachable_providers() {
             holdings.push((provider.clone(), provider.owned_in_full(self.identity()).await?));
         }
         self.perform(Effect::Delete, "destroy".to_owned(), |call| remove(call, holdings)).await?;

@@ -70,7 +70,8 @@ impl Fault {
             && fits(&self.host, operation.host.as_deref().unwrap_or_default())
             && (self.effect == Effect::NotReady) == (operation.method == NODE_START)
             && (operation.write || !self.writes_only)
-            && (!needs_action || (operation.write && operation.service == Service::Hetzner))
+            && (!needs_action
+                || (operation.write && matches!(operation.service, Service::Hetzner | Service::Google)))
     }
 
     /// Counts `operation` if it matches, and says whether this fault is due on it.

@@ -25,7 +25,7 @@ macro_rules! delays {
 }
 
 delays! {
-    ApiRoundTrip "api_round_trip" 150 "One request to the Hetzner API",
+    ApiRoundTrip "api_round_trip" 150 "One request to the Hetzner API or to Google",
     SshRoundTrip "ssh_round_trip" 30 "One SSH operation",
     KubeRoundTrip "kube_round_trip" 30 "One request to a Kubernetes API",
     WebRoundTrip "web_round_trip" 100 "One request to a web host",
@@ -48,6 +48,10 @@ delays! {
     NodeLost "node_lost" 40_000 "From a kubelet falling silent until its node is NotReady",
     HelmJob "helm_job" 10_000 "A HelmChart's install job",
     PodStart "pod_start" 6_000 "From scheduling a pod until it is ready",
+    EnableServices "enable_services" 30_000 "Enabling Google services",
+    ServiceSpread "service_spread" 20_000 "From enabling a Google service until it answers",
+    OnPremCluster "on_prem_cluster" 900_000 "Creating, updating or deleting an Anthos cluster",
+    OnPremPool "on_prem_pool" 300_000 "Creating, updating or deleting an Anthos node pool",
     PodStop "pod_stop" 2_000 "From evicting a pod until it is gone",
 }
 

@@ -5,6 +5,7 @@ pub mod door;
 mod error;
 pub mod faults;
 pub mod gate;
+pub mod google;
 pub mod handle;
 pub mod hetzner;
 pub mod latency;

@@ -70,9 +70,10 @@ impl Listener {
 }
 
 /// Serves HTTP/1.1 until the peer leaves. An error from `answer` closes the connection without a reply.
-pub async fn serve_http<F>(stream: impl Duplex, answer: impl Fn(Request) -> F)
+pub async fn serve_http<F, B>(stream: impl Duplex, answer: impl Fn(Request) -> F)
 where
-    F: Future<Output = Result<Response, Stopped>>,
+    F: Future<Output = Result<http::Response<B>, Stopped>>,
+    B: hyper::body::Body<Error: Into<Box<dyn std::error::Error + Send + Sync>>> + 'static,
 {
     http1::Builder::new().serve_connection(TokioIo::new(stream), service_fn(answer)).await.ok();
 }

@@ -12,6 +12,7 @@ pub enum Service {
     Ssh,
     Kube,
     Web,
+    Google,
     /// What a node does by itself. Only faults that name it strike it, and it is not logged.
     Node,
 }
@@ -19,7 +20,7 @@ pub enum Service {
 impl Service {
     pub(crate) fn round_trip(self) -> Delay {
         match self {
-            Service::Hetzner => Delay::ApiRoundTrip,
+            Service::Hetzner | Service::Google => Delay::ApiRoundTrip,
             Service::Ssh | Service::Node => Delay::SshRoundTrip,
             Service::Kube => Delay::KubeRoundTrip,
             Service::Web => Delay::WebRoundTrip,

@@ -13,10 +13,12 @@ use crate::log::Operation;
 use crate::machine::{self, MachineId};
 use crate::served::store::write_private;
 use crate::web::Authority;
-use crate::{Error, Fault, Options, Sim, World, cluster, door};
+use crate::{Error, Fault, Options, Sim, World, cluster, door, google};
 
 /// The variables that point khost, or an official client, at a simulator.
 pub type Env = BTreeMap<String, String>;
+
+const GOOGLE_LOGIN: &str = "google-credentials.json";
 
 /// Zero stands for any free port.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -52,6 +54,7 @@ impl Simulator {
         let authority = world.authority.take().map_or_else(Authority::generate, Ok)?;
         let ca_file = directory.join("ca.pem");
         write_private(&ca_file, world.authority.insert(authority).certificate_pem.as_bytes())?;
+        write_private(&directory.join(GOOGLE_LOGIN), world.google.login().to_string().as_bytes())?;
         if options.rate_budget.start_empty {
             world.hetzner.exhaust_budgets(crate::world::wall_clock());
         }
@@ -87,6 +90,10 @@ impl Simulator {
             ("HCLOUD_ENDPOINT", format!("http://127.0.0.1:{}/v1", self.api.port)),
             ("KHOST_PROXY", format!("socks5h://127.0.0.1:{}", self.door.port)),
             ("NO_PROXY", "127.0.0.1".into()),
+            (
+                "GOOGLE_APPLICATION_CREDENTIALS",
+                self.ca_file.with_file_name(GOOGLE_LOGIN).display().to_string(),
+            ),
             ("KHOST_CA_FILE", self.ca_file.display().to_string()),
         ];
         variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
@@ -157,6 +164,7 @@ pub(crate) fn show(world: &World) -> Value {
     shown["second_project"] = hetzner::show(world, ProjectId::Second).into();
     shown["clusters"] = cluster::show(world).into();
     shown["talos_nodes"] = json!([]);
+    shown["google"] = google::show(world);
     shown["log"] = json!(world.log);
     shown["assumptions"] = world.assumptions.since(0).into();
     shown["not_simulated"] = world.not_simulated.since(0).into();

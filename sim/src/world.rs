@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 use crate::log::{Notes, Operation};
 use crate::web::Authority;
-use crate::{Delay, Options, Stub, cluster, hetzner, machine, pattern};
+use crate::{Delay, Options, Stub, cluster, google, hetzner, machine, pattern};
 
 /// Wall-clock milliseconds since the Unix epoch.
 pub type Millis = u64;
@@ -36,6 +36,7 @@ pub enum Event {
     Hetzner(hetzner::Event),
     Machine(machine::Event),
     Cluster(cluster::Event),
+    Google(google::Event),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -45,6 +46,8 @@ pub struct World {
     pub hetzner: hetzner::Hetzner,
     pub machines: machine::Machines,
     pub clusters: cluster::Clusters,
+    #[serde(default)]
+    pub google: google::Google,
     pub log: Vec<Operation>,
     pub assumptions: Notes,
     pub not_simulated: Notes,
@@ -66,7 +69,13 @@ impl World {
     /// An empty world with the same options and credentials.
     pub(crate) fn emptied(&self) -> Self {
         let (authority, options) = (self.authority.clone(), self.options.clone());
-        Self { hetzner: self.hetzner.emptied(), authority, options, ..Self::default() }
+        Self {
+            hetzner: self.hetzner.emptied(),
+            google: self.google.emptied(),
+            authority,
+            options,
+            ..Self::default()
+        }
     }
 
     /// Schedules `event` for when `delay` of the latency profile has passed.
@@ -92,6 +101,7 @@ impl World {
                 Some(Event::Hetzner(event)) => hetzner::advance(self, event),
                 Some(Event::Machine(event)) => machine::advance(self, event),
                 Some(Event::Cluster(event)) => cluster::advance(self, event),
+                Some(Event::Google(event)) => google::advance(self, event),
                 None => {}
             }
             ran = true;

@@ -67,6 +67,7 @@ impl Job {
 
     pub fn dispatcher(&self, frontend: Arc<dyn Frontend>, options: RunOptions) -> Arc<Dispatcher> {
         let dispatcher = Dispatcher::new(self.registry.clone(), frontend, options);
+        dispatcher.locate(&self.params.value);
         self.params.secrets.iter().for_each(|secret| dispatcher.redactor().add_all(secret));
         dispatcher
     }

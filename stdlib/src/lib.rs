@@ -1,6 +1,7 @@
 //! The primitives, a module per outside system.
 
 pub mod cloudinit;
+mod google;
 mod hetzner;
 pub mod kube;
 pub mod net;
@@ -26,6 +27,7 @@ pub fn registry(env: &Env) -> Result<Registry> {
     let ssh = Ssh::new(env, &net);
     ssh::register(&mut registry, &ssh);
     hetzner::register(&mut registry, env, &net, &ssh);
+    google::register(&mut registry, env, &net);
     kube::register(&mut registry, &Kube::new(&net, &ssh));
     talos::register(&mut registry);
     Ok(registry)

@@ -3,6 +3,7 @@
 mod api;
 mod controllers;
 mod etcd;
+pub(crate) mod hosted;
 mod k3s;
 mod names;
 mod object;
@@ -29,7 +30,7 @@ use self::store::Store;
 use crate::machine::MachineId;
 use crate::{World, world};
 
-type ClusterId = u64;
+pub(crate) type ClusterId = u64;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Clusters {
@@ -64,6 +65,28 @@ struct Cluster {
     next_pod_range: u64,
     most_joins_at_once: usize,
     most_servers_down: usize,
+}
+
+impl Cluster {
+    /// With no members and no objects.
+    fn new(id: ClusterId, authority: Identity, settings: Settings) -> Self {
+        Self {
+            id,
+            distribution: Distribution::K3s,
+            authority,
+            token: String::new(),
+            settings,
+            etcd: Etcd::default(),
+            store: Store::default(),
+            holders: BTreeMap::new(),
+            machines: BTreeMap::new(),
+            kubelets: BTreeSet::new(),
+            last_placement: None,
+            next_pod_range: 0,
+            most_joins_at_once: 0,
+            most_servers_down: 0,
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

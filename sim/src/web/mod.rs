@@ -13,7 +13,7 @@ use crate::door::{Origin, Stream};
 use crate::gate::Stopped;
 use crate::listen::{Request, Response, response, serve_http};
 use crate::log::{Operation, Service};
-use crate::{Sim, World, hetzner};
+use crate::{Sim, World, google, hetzner};
 
 const HTTPS_PORT: u16 = 443;
 pub(crate) const PORTS: [u16; 2] = [80, HTTPS_PORT];
@@ -63,6 +63,8 @@ pub(crate) async fn serve(sim: Sim, from: Origin, host: String, port: u16, strea
     };
     if host == "api.hetzner.cloud" {
         serve_http(stream, |request| hetzner::answer(sim.clone(), request)).await;
+    } else if port == HTTPS_PORT && google::serves(&host) {
+        serve_http(stream, |request| google::answer(sim.clone(), &host, request)).await;
     } else {
         let site = format!("{scheme}://{host}");
         serve_http(stream, |request| answer(&sim, from, &site, request)).await;

@@ -17,7 +17,7 @@ use http::Method;
 use serde_json::Value;
 
 use self::error::{ApiError, Result};
-pub use self::serve::serve_api;
+pub use self::serve::{respond_hosted, serve_api};
 pub use self::write::apply_as;
 use super::object::parse_yaml_map;
 use super::resources::{self, PODS, Resource};

@@ -20,9 +20,9 @@ use tokio_util::sync::CancellationToken;
 use super::error::{ApiError, Result};
 use super::read::{self, Watch};
 use super::{Request, Target, discovery};
-use crate::cluster::k3s::{self, Endpoint};
+use crate::cluster::k3s::{self, Endpoint, Version};
 use crate::cluster::store::Store;
-use crate::cluster::{self, topic};
+use crate::cluster::{self, ClusterId, hosted, topic};
 use crate::door::Stream;
 use crate::gate::Stopped;
 use crate::log::{Operation, Service};
@@ -38,8 +38,16 @@ pub async fn serve_api(sim: Sim, machine: MachineId, stream: Stream) {
     let serve = async {
         let Ok(stream) = TlsAcceptor::from(endpoint.tls.clone()).accept(stream).await else { return };
         let authenticated = stream.get_ref().1.peer_certificates().is_some();
-        let connection =
-            Arc::new(Connection { sim, machine, endpoint, authenticated, closed: closed.clone() });
+        let Endpoint { cluster, node, version, .. } = endpoint;
+        let connection = Arc::new(Connection {
+            sim,
+            machine,
+            cluster,
+            node,
+            version,
+            authenticated,
+            closed: closed.clone(),
+        });
         let service = hyper::service::service_fn(move |request| connection.clone().respond(request));
         // A client that hangs up is not the server's concern.
         let _ =
@@ -48,10 +56,28 @@ pub async fn serve_api(sim: Sim, machine: MachineId, stream: Stream) {
     closed.run_until_cancelled(serve).await;
 }
 
+/// Answers one request to a hosted cluster, which a gateway named `node` has authenticated.
+pub async fn respond_hosted(
+    sim: Sim,
+    cluster: ClusterId,
+    node: &str,
+    request: http::Request<Incoming>,
+) -> Result<Response, Stopped> {
+    let version =
+        sim.read(|world| Some(world.clusters.by_id.get(&cluster)?.etcd.running().next()?.version.clone()));
+    let Some(version) = version else { return Ok(unavailable().into_response()) };
+    let (machine, node, closed) = (hosted::CONTROL_PLANE, node.into(), CancellationToken::new());
+    Arc::new(Connection { sim, machine, cluster, node, version, authenticated: true, closed })
+        .respond(request)
+        .await
+}
+
 struct Connection {
     sim: Sim,
     machine: MachineId,
-    endpoint: Endpoint,
+    cluster: ClusterId,
+    node: String,
+    version: Version,
     authenticated: bool,
     closed: CancellationToken,
 }
@@ -66,7 +92,7 @@ impl Connection {
         let write = request.method != Method::GET && !request.is_dry_run();
         let operation = Operation::new(Service::Kube, request.method.as_str(), &request.path, write);
         let outcome = async {
-            let pass = self.sim.enter(Operation { query, ..operation.on(&self.endpoint.node) }).await?;
+            let pass = self.sim.enter(Operation { query, ..operation.on(&self.node) }).await?;
             let response = self.answer(&request).unwrap_or_else(ApiError::into_response);
             pass.leave(response.status().as_u16()).await.map(|()| response)
         };
@@ -87,7 +113,7 @@ impl Connection {
             }
             _ => self.sim.update(|world| {
                 self.store(world)?;
-                let id = self.endpoint.cluster;
+                let id = self.cluster;
                 let reply =
                     cluster::change(world, id, |_, cluster| super::change(&mut cluster.store, request));
                 let (code, body) = reply.ok_or_else(unavailable)??;
@@ -97,14 +123,14 @@ impl Connection {
     }
 
     fn store<'a>(&self, world: &'a World) -> Result<&'a Store> {
-        let cluster = world.clusters.by_id.get(&self.endpoint.cluster);
+        let cluster = world.clusters.by_id.get(&self.cluster);
         let serving = cluster.filter(|it| it.etcd.serves(self.machine) && !self.closed.is_cancelled());
         serving.map(|it| &it.store).ok_or_else(unavailable)
     }
 
     fn get(self: &Arc<Self>, store: &Store, request: &Request) -> Result<Response> {
         let Some(target) = Target::of(store, request) else {
-            return discovery::get(store, request, &self.endpoint.version).ok_or_else(ApiError::no_such_path);
+            return discovery::get(store, request, &self.version).ok_or_else(ApiError::no_such_path);
         };
         if !target.name.is_empty() {
             Ok(json(200, read::get(store, request, &target)?))
@@ -123,7 +149,7 @@ impl Connection {
                 Ok(store) if !watch.expired => Some(watch.news(store)).filter(|it| !it.is_empty()).map(Some),
                 _ => Some(None),
             };
-            let lines = connection.sim.wait_on(&topic(connection.endpoint.cluster), poll).await?;
+            let lines = connection.sim.wait_on(&topic(connection.cluster), poll).await?;
             Some((Ok::<_, Infallible>(lines), (connection, watch)))
         });
         let body = Body::from_stream(lines.take_until(tokio::time::sleep(timeout)));

@@ -26,6 +26,7 @@ pub use self::config::Settings;
 use self::config::{Config, Role};
 pub(super) use self::disk::is_held;
 pub use self::distribution::Distribution;
+pub(super) use self::packaged::create_basics;
 pub use self::version::Version;
 use super::{ClusterId, Due, backstop, schedule};
 use crate::door::{self, Destination, Origin};

@@ -93,20 +93,11 @@ pub fn plant(
     world.clusters.last_id += 1;
     let member = new_member(id, config, &seed.version);
     let mut cluster = Cluster {
-        id: world.clusters.last_id,
         distribution: config.distribution,
-        authority: seed.authority,
         token: seed.token,
-        settings: config.settings()?,
         etcd: Etcd { members: vec![member.clone()], is_sqlite },
         store: seed.store,
-        holders: Default::default(),
-        machines: Default::default(),
-        kubelets: Default::default(),
-        last_placement: None,
-        next_pod_range: 0,
-        most_joins_at_once: 0,
-        most_servers_down: 0,
+        ..Cluster::new(world.clusters.last_id, seed.authority, config.settings()?)
     };
     disk::write_datastore(world, &mut cluster, config, &member)?;
     disk::write_credentials(host(world, id)?, config, &cluster)?;
