@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use aws_lc_rs::digest::{SHA256, digest};
 use data_encoding::{BASE64_NOPAD, HEXLOWER};
 use parking_lot::Mutex;
@@ -64,9 +64,10 @@ impl Redactor {
     fn spans(&self, text: &str) -> Vec<std::ops::Range<usize>> {
         let matcher = {
             let Known { forms, matcher } = &mut *self.0.lock();
-            matcher
-                .get_or_insert_with(|| AhoCorasick::new(forms.iter()).expect("secrets fit in memory"))
-                .clone()
+            // It is built anew for each secret that a run learns, so the kind that is quickest to build wins.
+            let build =
+                || AhoCorasick::builder().kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(forms.iter());
+            matcher.get_or_insert_with(|| build().expect("secrets fit in memory")).clone()
         };
         let mut spans: Vec<std::ops::Range<usize>> = Vec::new();
         for found in matcher.find_overlapping_iter(text) {

@@ -275,7 +275,10 @@ async fn destroy_takes_what_the_controllers_ordered_but_keeps_data_even_when_no_
     site.write(
         "claim.yaml",
         "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, namespace: default},
-          spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 50Gi}}}}",
+          spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 50Gi}}}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: app, namespace: default},
+ spec: {containers: [{name: a, image: a}], volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]}}",
     );
     let params = "{name: c, traefik: true, manifests: [claim.yaml]}";
     site.write("params.yaml", params);

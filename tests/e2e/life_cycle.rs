@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::hetzner_k3s::{config_map, destroy, plan, run, taint_keys};
 use crate::support::Site;
 
+const APP: &str = include_str!("../fixtures/app.yaml");
 const THREE: &str = "{name: c, control_plane: {count: 3}, pools: {w: {count: 2}}}";
 const FIVE_NODES: [&str; 5] = ["c-server-1", "c-server-2", "c-server-3", "c-w-1", "c-w-2"];
 
@@ -13,7 +14,7 @@ fn three_with(more: &str) -> String {
     THREE.replacen('{', &format!("{{{more}, "), 1)
 }
 
-/// A cluster with something in etcd that no parameter would bring back.
+/// A cluster with data and a pod that no parameter would bring back.
 struct Lived {
     site: Site,
     ca: Value,
@@ -23,7 +24,7 @@ impl Lived {
     async fn start(params: &str) -> Self {
         let site = Site::start().await;
         let built = run(&site, params).await.ok();
-        site.kube(&built, "kubectl_apply", &format!("`{}`", config_map("precious"))).await;
+        site.kube(&built, "kubectl_apply", &format!("[`{}`, `{APP}`]", config_map("precious"))).await;
         Self { ca: site.world().cluster()["ca_fingerprint"].clone(), site }
     }
 
@@ -65,7 +66,7 @@ async fn a_removed_pool_is_planned_asked_about_and_drained_before_it_is_deleted(
 #[tokio::test]
 async fn a_blocking_budget_stops_the_deletion_and_leaves_the_node_in_service() {
     let site = Site::start().await;
-    site.write("app.yaml", include_str!("../fixtures/guarded-app.yaml"));
+    site.write("app.yaml", [APP, include_str!("../fixtures/budget.yaml")].join("---\n"));
     run(&site, "{name: c, pools: {w: {count: 1}}, manifests: [app.yaml]}").await.ok();
     run(&site, "{name: c, pools: {}, manifests: [app.yaml], timeout: 2}").await.fails(&["keep-one"]);
     site.world().assert_healthy(&["c-server-1", "c-w-1"], 1);
@@ -171,7 +172,12 @@ async fn an_upgrade_snapshots_first_drains_agents_and_sticks_when_the_version_is
     plan(site, &three_with("k3s_version: v1.37.2+k3s1")).await.exits(2);
     let (outcome, writes) = site.writes_of(run(site, &three_with("k3s_version: v1.37.2+k3s1"))).await;
     outcome.ok();
-    let first = |part: &str| writes.iter().position(|write| write.contains(part)).unwrap();
+    let first = |part: &str| {
+        writes
+            .iter()
+            .position(|write| write.contains(part))
+            .unwrap_or_else(|| panic!("no {part}: {writes:#?}"))
+    };
     let order = ["etcd-snapshot save", "install.sh", "/eviction"].map(first);
     assert!(order.is_sorted(), "{writes:#?}");
     lived.assert_intact(&FIVE_NODES, 3);

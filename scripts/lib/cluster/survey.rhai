@@ -46,7 +46,7 @@ private fn inspect_all(cluster, machines) {
             if error.kind != "unreachable" { throw error; }
             // It may hold the cluster's data, so nothing is founded or replaced in its stead.
             fail(error.message, #{ refusal: true, remedy: (error.remedy ?? "check the host") +
-                ". No node was changed. If the machine is lost for good, delete it or take it out of the parameters" });
+                ". No node was changed; a machine that is lost for good can be deleted, or taken out of the parameters" });
         }
     });
     inspected.map(|node| {

@@ -134,6 +134,11 @@ impl ServerKeys {
         for (name, key) in std::iter::once(own).chain(given) {
             names.push(key.ensure(session, &name, &labels).await?.name);
         }
+        // The first key is that of whoever made the deployment, whom a colleague's server must not lock out.
+        let added = session.shelf::<SshKey>().all().into_iter();
+        let first =
+            added.filter(|key| labels::has(&key.labels, MADE_BY, FOR_SERVERS)).min_by_key(|key| key.id);
+        names.extend(first.map(|key| key.name.clone()));
         names.sort();
         names.dedup();
         Ok(names)
