@@ -241,6 +241,7 @@ impl Store {
         self.edit(key, |object| {
             let runs =
                 key.resource() == PODS && object["spec"]["nodeName"].is_string() && !is_finished(object);
+            let grace = grace.or(object["spec"]["terminationGracePeriodSeconds"].as_u64());
             let grace = if runs { grace.unwrap_or(30) } else { 0 };
             if !object.is_deleting() {
                 object.set(&["metadata", "deletionTimestamp"], now);

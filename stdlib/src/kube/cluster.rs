@@ -21,7 +21,7 @@ use super::{Kube, kubeconfig};
 
 /// An API server takes 100 streams on a connection, and watches need some.
 const MOST_IN_FLIGHT: usize = 64;
-/// How long a request is tried again by default, and at most while the server cannot be reached.
+/// How long a request is tried again by default, and at most while the server itself is in trouble.
 pub(super) const PATIENCE: Seconds = Seconds::new(30);
 /// The server gives up on a request after a minute.
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(70);
@@ -197,7 +197,7 @@ impl Cluster {
 
     pub(super) async fn send(&self, request: &Request<'_>) -> Result<Bytes, Failure> {
         let (deadline, _) = self.limit();
-        let mut answered = Instant::now();
+        let mut last_well = Instant::now();
         let mut pause = FIRST_PAUSE;
         loop {
             let failure = match self.attempt(request).await {
@@ -207,12 +207,14 @@ impl Cluster {
             let now = Instant::now();
             let mut next = pause.mul_f64(0.5 + fastrand::f64() / 2.0);
             if let Failure::Answered(status) = &failure {
-                answered = now;
+                if status.awaits_others() {
+                    last_well = now;
+                }
                 next = next.max(status.retry_after.unwrap_or_default().min(LONGEST_ASKED_PAUSE));
             }
             // A kept connection may have died unnoticed, which says nothing about the server now.
             let was_stale = pause == FIRST_PAUSE && matches!(failure, Failure::Lost(_));
-            if now >= deadline.min(answered + PATIENCE.0) && !was_stale {
+            if now >= deadline.min(last_well + PATIENCE.0) && !was_stale {
                 return Err(failure);
             }
             self.call.status(format!("trying again: {failure}"));

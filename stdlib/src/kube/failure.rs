@@ -7,7 +7,11 @@ use khost_host::{Error, ErrorKind, Redactor, Value};
 use regex::Regex;
 
 /// The API server answers 500 to these, though it is the request that is wrong.
-const BAD_REQUESTS: [&str; 2] = ["failed to create typed patch object", "more than one PodDisruptionBudget"];
+const BAD_REQUESTS: [&str; 3] = [
+    "failed to create typed patch object",
+    "failed to convert new object",
+    "more than one PodDisruptionBudget",
+];
 const LONGEST_PLAIN_BODY: usize = 2000;
 
 #[derive(Debug, thiserror::Error)]
@@ -69,6 +73,11 @@ impl Status {
 
     fn is_bad_request(&self) -> bool {
         matches!(self.code, 400 | 413 | 422) || BAD_REQUESTS.iter().any(|text| self.message.contains(text))
+    }
+
+    /// Whether the server is well, and waits for something in the cluster that takes as long as it takes.
+    pub fn awaits_others(&self) -> bool {
+        self.code == 429 || self.message.contains("webhook") || self.lacks_service_account()
     }
 
     /// A controller makes the account a moment after its namespace.

@@ -5,6 +5,7 @@ mod cloudinit;
 mod formats;
 mod hetzner;
 mod http;
+mod kube;
 mod local_files;
 mod net;
 mod quote;

@@ -16,6 +16,10 @@ use crate::cluster::resources::{
 use crate::cluster::selector::Selector;
 use crate::cluster::store::{Key, Store};
 
+/// The one part of an object that is the same for every kind.
+const METADATA_FIELDS: &str =
+    "annotations creationTimestamp deletionGracePeriodSeconds deletionTimestamp finalizers
+    generateName generation labels managedFields name namespace ownerReferences resourceVersion selfLink uid";
 const MAX_DATA: usize = 1 << 20;
 const MAX_ANNOTATIONS: usize = 256 << 10;
 
@@ -31,6 +35,10 @@ pub fn admit(store: &Store, key: &Key, object: &mut Value, old: Option<&Value>) 
 
 /// Checks the maps that must hold only strings, and folds a Secret's `stringData` into its data.
 fn decode(key: &Key, object: &mut Value) -> Result<(), String> {
+    let is_known = |field: &str| METADATA_FIELDS.split_whitespace().any(|known| known == field);
+    if let Some((field, _)) = object["metadata"].entries().find(|(field, _)| !is_known(field)) {
+        return Err(format!("strict decoding error: unknown field \"metadata.{field}\""));
+    }
     let mut maps = vec!["/metadata/labels", "/metadata/annotations"];
     if matches!(key.resource(), CONFIG_MAPS | SECRETS) {
         maps.extend(["/data", "/stringData"]);

@@ -2,7 +2,7 @@ mod cloud;
 mod nodes;
 mod openssh;
 mod openssh_login;
-mod sshd;
+pub mod sshd;
 
 use std::sync::Arc;
 
