@@ -29,7 +29,7 @@ pub fn taint_keys(site: &Site, node: &str) -> Vec<String> {
     taints.iter().map(|taint| taint["key"].as_str().unwrap().to_owned()).collect()
 }
 
-const FULL: &str = "
+pub const FULL: &str = "
 name: prod
 locations: [fsn1, nbg1, hel1]
 allowed_ips: [198.51.100.24]
