@@ -42,7 +42,7 @@ fn recover(p) {
 
 fn status(p) { access::status(spec(p), machines::with_live(layout::nodes(p))) }
 
-fn hosts(p) { list_servers() }
+fn hosts(p) { list_servers(#{ labels: #{ role: "server" } }) + list_servers(#{ labels: #{ role: "agent" } }) }
 
 fn api(p) { access::api(spec(p), machines::live_servers()).cluster.api }
 

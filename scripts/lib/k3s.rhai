@@ -18,6 +18,7 @@ fn distribution() {
         founding: #{ "cluster-init": true },
         dns: #{ component: "coredns", deployment: "coredns" },
         keys: #{ server: keys::BOTH_ROLES + keys::SERVER_ONLY, agent: keys::BOTH_ROLES + keys::AGENT_ONLY },
+        boolean_keys: keys::BOOLEAN,
         // Servers refuse each other when these differ, so a rolling restart cannot change them.
         matched_keys: [
             "disable-cloud-controller", "disable-helm-controller", "disable-network-policy", "egress-selector-mode",

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use khost_engines::{Origin, Script};
 use khost_host::params::{Given, Resolved, Spec};
-use khost_host::state::Invocation;
+use khost_host::state::{Invocation, stored_of_flow};
 use khost_host::{Dispatcher, Env, Error, Frontend, Identity, Mode, Registry, Result, RunOptions, Value};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -49,6 +49,27 @@ impl Job {
             script,
             invocation,
             registry,
+        })
+    }
+
+    /// A forgotten `-f` takes the deployment's name with it, and would build a second one under the default name.
+    pub fn refuse_forgotten_file(&self, world: &World, identity: &Identity) -> Result<()> {
+        let mut given = self.invocation.params.as_object().into_iter().flat_map(|params| params.values());
+        if !self.invocation.files.is_empty() || given.any(|value| value == identity.name()) {
+            return Ok(());
+        }
+        let siblings = stored_of_flow(&world.state, identity.flow());
+        if siblings.iter().any(|record| record.name == identity.name()) {
+            return Ok(());
+        }
+        let made = siblings
+            .iter()
+            .find_map(|record| Some((&record.name, record.invocation.as_ref()?.files.first()?)));
+        made.map_or(Ok(()), |(name, file)| {
+            Err(Error::refused(format!(
+                "deployment {name} was made from a parameter file, and none is given"
+            ))
+            .remedy(format!("add -f {}, or name another deployment with --set", file.display())))
         })
     }
 

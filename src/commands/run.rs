@@ -47,6 +47,7 @@ pub async fn run(
         delete_data: arguments.delete_volumes,
         ..job.options(&world, mode)?
     };
+    job.refuse_forgotten_file(&world, &options.identity)?;
     let source = super::scripts::describe(job.script.origin());
     let label = if world.simulated { " (simulated)" } else { "" };
     terminal::note(

@@ -163,6 +163,21 @@ async fn leaving_out_the_parameter_file_is_refused() {
 }
 
 #[tokio::test]
+async fn forgetting_the_file_that_names_the_deployment_builds_no_second_one() {
+    let me = Operator::new();
+    let name =
+        r#"#{ name: "name", type: "text", "default": "usual", names_deployment: true, doc: "Its name." }"#;
+    me.write("s.rhai", format!("fn params() {{ [{name}] }} fn run(p) {{ }}"));
+    me.write("prod.yaml", "name: prod");
+    me.khost("run s.rhai -f prod.yaml").await.ok();
+    for verb in ["run", "destroy"] {
+        me.khost(&format!("{verb} s.rhai")).await.fails(&["deployment prod", "prod.yaml"]);
+    }
+    me.khost("run s.rhai --set name=usual").await.ok();
+    me.khost("run s.rhai").await.ok();
+}
+
+#[tokio::test]
 async fn the_embedded_simulator_keeps_its_world_and_ignores_real_credentials() {
     let real = Site::start().await;
     let run = real.untouched(real.khost("run hetzner_k3s.rhai --sim")).await;

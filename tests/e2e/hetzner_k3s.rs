@@ -39,7 +39,7 @@ control_plane: {count: 3}
 pools:
   arm: {count: 1, server_type: cax11, labels: {node-role.kubernetes.io/edge: 'true'}, taints: ['edge=yes:NoSchedule']}
   web: {count: 2, server_type: cx33}
-server_config: {write-kubeconfig-mode: 0640, disable: [metrics-server]}
+server_config: {write-kubeconfig-mode: 0640, secrets-encryption: yes, disable: [metrics-server]}
 agent_config: {kubelet-arg: [max-pods=200]}
 registries:
   configs: {registry.example.com: {auth: {username: me, password: marker-registry-password}}}
@@ -75,6 +75,7 @@ async fn a_full_cluster_is_built_as_declared_and_then_left_alone() {
         khost_host::yaml::from_str(&site.node_file(node, "/etc/rancher/k3s/config.yaml").unwrap()).unwrap()
     };
     assert_eq!(config("prod-server-2")["write-kubeconfig-mode"], "0640");
+    assert_eq!(config("prod-server-2")["secrets-encryption"], true);
     assert_eq!(
         config("prod-server-2")["disable"],
         json!(["traefik", "servicelb", "local-storage", "metrics-server"])

@@ -12,4 +12,4 @@ mod record;
 
 pub use deployment::Deployment;
 pub use identity::Identity;
-pub use record::{Invocation, Record, Stored, stored_deployments};
+pub use record::{Invocation, Record, Stored, stored_deployments, stored_of_flow};

@@ -90,6 +90,12 @@ pub(super) fn stored_in(folder: &Path) -> Result<Vec<Stored>> {
     folders.map(|folder| Ok(Stored { record: Record::load(&folder)?, folder })).collect()
 }
 
+/// One flow's deployments. A damaged one is left out, and is reported when it is used.
+pub fn stored_of_flow(home: &Path, flow: &str) -> Vec<Record> {
+    let names = subfolders(&home.join("deployments").join(flow));
+    names.iter().flat_map(|name| stored_in(name)).flatten().map(|stored| stored.record).collect()
+}
+
 /// Every deployment with local state, or those of one name.
 pub fn stored_deployments(home: &Path, name: Option<&str>) -> Result<Vec<Stored>> {
     let mut found = Vec::new();

@@ -120,7 +120,7 @@ private fn reset(found, first, keep_data, arguments) {
     let cluster = survey::with_servers(found.cluster, found.nodes, []) + #{ peers: [] };
     let data = paths::server_data(cluster);
     let aside = `${data}.before-${time_stamp()}`;
-    let seen = (found.nodes + found.surplus).filter(|node| node.seen?.marker != ());
+    let seen = (found.nodes + found.surplus).filter(|node| node.seen?.marker != () || node.seen?.installed == true);
     let is_server = |node| node.seen.role == "server";
 
     first = machine::mark(cluster, first, #{ restoring: true, started: () });

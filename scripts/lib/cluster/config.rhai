@@ -33,7 +33,15 @@ fn settings(cluster, node) {
     }
     let interface_key = cluster.distribution.interface_key;
     if interface_key != () { own[interface_key] = node.interface; }
-    combine(combine(combine(#{}, own), cluster.config[node.role]), node.config)
+    let settings = combine(combine(combine(#{}, own), cluster.config[node.role]), node.config);
+    // In a parameter file `yes` is text, which a flag would refuse, though config.yaml itself takes it.
+    let truth = #{ yes: true, on: true, "true": true, no: false, off: false, "false": false };
+    for key in settings.keys() {
+        if type_of(settings[key]) == "string" && key in cluster.distribution.boolean_keys {
+            settings[key] = truth.get(settings[key].to_lower()) ?? settings[key];
+        }
+    }
+    settings
 }
 
 // Files that are read only when the service starts, by path. () means that the file should not exist.

@@ -37,6 +37,7 @@ fn hosts(cluster, nodes) {
     for node in nodes {
         let seen = node.seen;
         if !seen.facts.systemd { problems.push(`${node.name}: it does not run systemd`); }
+        if seen.has_rival { problems.push(`${node.name}: it has ${paths::rival_data(cluster)}; uninstall that first`); }
         if seen.arch !in ["amd64", "arm64", "arm"] { problems.push(`${node.name}: there is no ${name} for ${seen.arch}`); }
         if seen.marker != () && seen.marker.format > 1 { problems.push(`${node.name}: a newer khost set it up; upgrade khost`); }
         if !is_foreign(cluster, node) { continue; }

@@ -17,9 +17,10 @@ fn inspect(cluster, node) {
     let texts = [paths::marker(cluster), paths::config(cluster), paths::joining(cluster)];
     if node.role == "server" { texts += [`${server}/token`, `${server}/agent-token`, paths::kubeconfig(cluster)]; }
     let databases = [`${server}/db/etcd/member`, `${server}/db/state.db`];
+    let rival = paths::rival_data(cluster);
     let hashed = [
         paths::registries(cluster), paths::service_env(cluster), paths::unit_drop_in(cluster, node.role),
-        "/etc/rancher/node/password",
+        paths::node_password(), rival,
     ] + config::static_pods(cluster, node).keys();
     let unit_files = #{};
     for folder in distribution.unit_folders {
@@ -44,7 +45,8 @@ fn inspect(cluster, node) {
         unit_text: if unit_file != () { files[unit_file].content },
         version: if installed { installed_version(cluster, node) ?? marker?.installed },
         has_data: has_data,
-        has_identity: files["/etc/rancher/node/password"].exists,
+        has_identity: files[paths::node_password()].exists,
+        has_rival: files[rival].exists,
         running: service.state in ["active", "activating", "reloading"],
         active: service.state == "active",
         enabled: service.enabled,
@@ -131,6 +133,11 @@ fn install(cluster, node) {
         for path in [paths::config(cluster), paths::registries(cluster)].filter(|path| node.seen.files[path].exists) {
             ssh_exec(node, ["cp", "-p", path, `${path}.before-khost`], #{ sudo: true, label: `keep a copy of ${path}` });
         }
+    }
+    if !node.seen.installed && node.seen.has_identity {
+        // An earlier uninstall left it, and it would make this machine pass for one that has joined.
+        ssh_remove_file(node, paths::node_password());
+        node.seen.has_identity = false;
     }
     node = mark(cluster, node, #{ started: () });
     cluster.distribution.install.call(cluster, node);

@@ -16,5 +16,10 @@ fn marker(cluster) { `${etc(cluster)}/khost.json` }
 fn service_env(cluster) { `${etc(cluster)}/khost-service.env` }
 fn unit_drop_in(cluster, role) { `/etc/systemd/system/${cluster.distribution.units[role]}.service.d/khost.conf` }
 
+fn node_password() { "/etc/rancher/node/password" }
+
+// The other distribution's data. The two share their ports and that password.
+fn rival_data(cluster) { if cluster.distribution.name == "k3s" { "/var/lib/rancher/rke2/agent" } else { "/var/lib/rancher/k3s/agent" } }
+
 fn server_data(cluster) { `${data(cluster)}/server` }
 fn static_pods(cluster) { `${data(cluster)}/agent/pod-manifests` }

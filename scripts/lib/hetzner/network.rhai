@@ -71,8 +71,10 @@ private fn peer_firewalls(p, node_count) {
     if p.private_network { return []; }
     // Machines that are about to leave still need their place, as does the API's load balancer.
     let addresses = max(node_count, list_servers().len()) + 2;
+    // One that a smaller cluster no longer needs is still attached, so it is kept, and emptied.
+    let existing = list_firewalls().filter(|firewall| firewall.name.starts_with(`${p.name}-peers-`)).len();
     let names = [];
-    for index in 0..=(addresses - 1) / global::ADDRESSES_PER_FIREWALL { names.push(`${p.name}-peers-${index + 1}`); }
+    for index in 0..max(existing, (addresses - 1) / global::ADDRESSES_PER_FIREWALL + 1) { names.push(`${p.name}-peers-${index + 1}`); }
     names
 }
 

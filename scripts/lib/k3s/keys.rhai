@@ -36,3 +36,14 @@ export const SERVER_ONLY = [
     "supervisor-metrics", "supervisor-port", "system-default-registry", "tls-san", "tls-san-security",
     "write-kubeconfig", "write-kubeconfig-group", "write-kubeconfig-mode", "write-kubeconfig-name",
 ];
+
+export const BOOLEAN = [
+    "alsologtostderr", "cluster-init", "cluster-reset", "debug", "disable-agent", "disable-apiserver",
+    "disable-apiserver-lb", "disable-cloud-controller", "disable-controller-manager",
+    "disable-default-registry-endpoint", "disable-etcd", "disable-helm-controller", "disable-kube-proxy",
+    "disable-network-policy", "disable-scheduler", "docker", "embedded-registry", "enable-pprof",
+    "etcd-disable-snapshots", "etcd-expose-metrics", "etcd-s3", "etcd-s3-insecure",
+    "etcd-s3-skip-ssl-verify", "etcd-snapshot-compress", "flannel-external-ip", "flannel-ipv6-masq",
+    "kine-tls", "nonroot-devices", "prefer-bundled-bin", "protect-kernel-defaults", "rootless",
+    "secrets-encryption", "selinux", "supervisor-metrics", "tls-san-security", "with-node-id",
+];
