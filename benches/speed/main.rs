@@ -4,7 +4,7 @@
 
 mod measure;
 #[allow(dead_code, unused_imports)]
-#[path = "../e2e/support/mod.rs"]
+#[path = "../../tests/e2e/support/mod.rs"]
 mod support;
 
 use std::process::ExitCode;
