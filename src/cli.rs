@@ -184,6 +184,12 @@ pub enum Sim {
     },
     /// Empty the world, and forget the simulated deployments
     Reset,
+    /// Stand in for helm
+    #[command(hide = true)]
+    Helm {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
 }
 
 #[derive(Args)]

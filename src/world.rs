@@ -10,6 +10,8 @@ use khost_sim::{Client, Latency, Remarks};
 /// Among the variables of `khost sim serve`. It keeps simulated state and host keys apart from real ones.
 pub const SERVED: (&str, &str) = ("KHOST_SIMULATED", "1");
 
+pub const HELM: &str = "KHOST_HELM";
+
 /// What could lead a simulated run to a real service, by the start of the variable's name.
 const REAL_ACCESS: [&str; 10] = [
     "HCLOUD_",
@@ -73,13 +75,12 @@ impl World {
         }
         let latency = latency.unwrap_or("none");
         latency.parse::<Latency>().map_err(|cause| Error::invalid(cause.to_string()))?;
-        let program = std::env::current_exe()
-            .map_err(|cause| Error::failed(format!("cannot find khost itself: {cause}")))?;
-        let mut server = Command::new(program);
+        let mut server = Command::new(own_path()?);
         server.args(["sim", "serve", "--while-used", "--latency", latency]);
         let folder = Home::find(&world.env)?.simulated_world();
         let simulator = khost_sim::attach_or_start(&folder, server).await.map_err(simulator_error)?;
         world.env = simulated_env(&world.env, simulator.env(), &world.state);
+        world.env = world.env.iter().chain([(HELM, &*helm_stand_in()?)]).collect();
         world.simulator = Some(simulator);
         Ok(world)
     }
@@ -100,6 +101,15 @@ impl World {
         simulator.detach().await.map_err(simulator_error)?;
         Ok(remarks)
     }
+}
+
+fn own_path() -> Result<PathBuf> {
+    std::env::current_exe().map_err(|cause| Error::failed(format!("cannot find khost itself: {cause}")))
+}
+
+/// The value of `KHOST_HELM` in a simulated world.
+pub fn helm_stand_in() -> Result<String> {
+    Ok(serde_json::json!([own_path()?.to_string_lossy(), "sim", "helm"]).to_string())
 }
 
 pub fn simulator_error(cause: khost_sim::Error) -> Error {

@@ -16,6 +16,7 @@ pub struct Job {
     pub script: Script,
     pub invocation: Invocation,
     params: Resolved,
+    env: Env,
     registry: Arc<Registry>,
 }
 
@@ -36,7 +37,7 @@ impl Job {
             Origin::File(path) => path.display().to_string(),
         };
         let invocation = Invocation { script: source, files, params: given.value.clone() };
-        Ok(Self { params: resolve(spec, given)?, script, invocation, registry })
+        Self::new(world, script, invocation, resolve(spec, given)?)
     }
 
     /// The job as it was when it last changed its deployment.
@@ -44,12 +45,15 @@ impl Job {
         let registry = world.registry()?;
         let script = bundle::load_recorded(&invocation.script)?;
         let spec = declared_params(&script, &registry, &world.env).await?;
-        Ok(Self {
-            params: resolve(spec, Given::from_value(invocation.params.clone()))?,
-            script,
-            invocation,
-            registry,
-        })
+        let params = resolve(spec, Given::from_value(invocation.params.clone()))?;
+        Self::new(world, script, invocation, params)
+    }
+
+    /// A parameter's variable wins over the process's, except in a simulated world, which ignores real credentials.
+    fn new(world: &World, script: Script, invocation: Invocation, params: Resolved) -> Result<Self> {
+        let variables = params.variables.iter().filter(|_| !world.simulated);
+        let env = world.env.iter().chain(variables.map(|(name, value)| (&**name, &**value))).collect();
+        Ok(Self { registry: Arc::new(khost_stdlib::registry(&env)?), script, invocation, params, env })
     }
 
     /// A forgotten `-f` takes the deployment's name with it, and would build a second one under the default name.
@@ -79,7 +83,7 @@ impl Job {
             mode,
             identity: Identity::new(self.script.stem(), self.params.deployment_name.as_deref())?,
             home: world.state.clone(),
-            env: world.env.clone(),
+            env: self.env.clone(),
             modules: Some(self.script.modules(&self.registry)),
             invocation: None,
             delete_data: false,
@@ -110,7 +114,7 @@ impl Job {
 fn resolve(spec: Option<Spec>, given: Given) -> Result<Resolved> {
     match spec {
         Some(spec) => spec.resolve(&given),
-        None => Ok(Resolved { value: given.value, secrets: Vec::new(), deployment_name: None }),
+        None => Ok(Resolved { value: given.value, ..Resolved::default() }),
     }
 }
 

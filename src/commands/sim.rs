@@ -7,11 +7,12 @@ use serde_json::json;
 
 use crate::cli::{Serve, Sim};
 use crate::terminal;
-use crate::world::{Home, SERVED, simulator_error};
+use crate::world::{HELM, Home, SERVED, helm_stand_in, simulator_error};
 
 pub async fn execute(env: &Env, command: Sim) -> Result<()> {
     let home = Home::find(env)?;
     match command {
+        Sim::Helm { arguments } => helm(&arguments).await,
         Sim::Serve(options) => serve(&home, options).await,
         Sim::Show { json } => {
             let world = khost_sim::show(&home.simulated_world()).await.map_err(simulator_error)?;
@@ -35,6 +36,13 @@ pub async fn execute(env: &Env, command: Sim) -> Result<()> {
     }
 }
 
+async fn helm(arguments: &[String]) -> Result<()> {
+    let failed = |cause: &dyn std::fmt::Display| Error::failed(cause.to_string());
+    let values = std::io::read_to_string(std::io::stdin()).map_err(|cause| failed(&cause))?;
+    let output = khost_sim::cluster::stand_in_for_helm(arguments, &values).await;
+    output.map(terminal::print).map_err(|cause| failed(&cause))
+}
+
 async fn serve(home: &Home, arguments: Serve) -> Result<()> {
     let options = Options {
         latency: arguments.latency,
@@ -46,9 +54,11 @@ async fn serve(home: &Home, arguments: Serve) -> Result<()> {
         ..Options::default()
     };
     let lifetime = if arguments.while_used { Lifetime::UntilLastClient } else { Lifetime::UntilSignal };
+    let helm = helm_stand_in()?;
     let announce = |env: &khost_sim::Env| {
         let mut env = env.clone();
         env.insert(SERVED.0.to_owned(), SERVED.1.to_owned());
+        env.insert(HELM.to_owned(), helm.clone());
         terminal::print(json!({ "env": env }));
     };
     khost_sim::serve(&home.simulated_world(), options, lifetime, announce).await.map_err(simulator_error)

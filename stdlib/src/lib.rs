@@ -2,6 +2,7 @@
 
 pub mod cloudinit;
 mod google;
+mod helm;
 mod hetzner;
 pub mod kube;
 pub mod net;
@@ -28,7 +29,9 @@ pub fn registry(env: &Env) -> Result<Registry> {
     ssh::register(&mut registry, &ssh);
     hetzner::register(&mut registry, env, &net, &ssh);
     google::register(&mut registry, env, &net);
-    kube::register(&mut registry, &Kube::new(&net, &ssh));
+    let kube = Kube::new(&net, &ssh);
+    kube::register(&mut registry, &kube);
+    helm::register(&mut registry, &kube);
     talos::register(&mut registry);
     Ok(registry)
 }

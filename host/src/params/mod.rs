@@ -21,11 +21,14 @@ pub struct Spec {
 }
 
 /// No `Debug`, since it holds secrets.
+#[derive(Default)]
 pub struct Resolved {
     /// Every declared parameter: as given, else its default, else null.
     pub value: Value,
     pub secrets: Vec<Value>,
     pub deployment_name: Option<String>,
+    /// The environment variables that parameters set.
+    pub variables: Vec<(String, String)>,
 }
 
 impl Spec {
@@ -50,7 +53,14 @@ impl Spec {
         self.root.add_unset(&mut value);
         let naming = self.root.fields().iter().find(|field| field.names_deployment);
         let deployment_name = naming.and_then(|field| value[&field.name].as_str()).map(Into::into);
-        Ok(Resolved { value, secrets: findings.secrets, deployment_name })
+        let variable = |field: &Param| {
+            Some((
+                field.env.clone()?,
+                value[&field.name].as_str().filter(|text| !text.is_empty())?.to_owned(),
+            ))
+        };
+        let variables = self.root.fields().iter().filter_map(variable).collect();
+        Ok(Resolved { value, secrets: findings.secrets, deployment_name, variables })
     }
 
     /// A commented parameter file that spells out the defaults.

@@ -21,6 +21,7 @@ struct Declared {
     optional: bool,
     secret: bool,
     names_deployment: bool,
+    env: Option<String>,
     choices: Option<Vec<Value>>,
     min: Option<f64>,
     max: Option<f64>,
@@ -54,6 +55,8 @@ pub(super) struct Param {
     pub required: bool,
     pub secret: bool,
     pub names_deployment: bool,
+    /// The environment variable that it sets for the run, when it is given.
+    pub env: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -78,6 +81,7 @@ pub(super) static ANY: Param = Param {
     required: false,
     secret: false,
     names_deployment: false,
+    env: None,
 };
 
 impl Param {
@@ -103,10 +107,10 @@ impl Param {
         if let Some(key) = declared.leftover() {
             problems.push(format!("{path}: `{key}` does not go with this type"));
         }
-        let Declared { name, doc, example, required, secret, names_deployment, .. } = declared;
+        let Declared { name, doc, example, required, secret, names_deployment, env, .. } = declared;
         let secret = secret || kind.unnamed_parts().iter().any(|part| part.secret);
         let mut param =
-            Self { name, doc, kind, shape, default: None, example, required, secret, names_deployment };
+            Self { name, doc, kind, shape, default: None, example, required, secret, names_deployment, env };
         match declared.default {
             Some(_) if required => {
                 problems.push(format!("{path}: it is required, so it cannot have a default"))
@@ -290,6 +294,9 @@ fn parse_fields(declared: Vec<Value>, parent: &str, problems: &mut Vec<String>) 
         let field = Param::parse(field, &path, problems);
         if field.names_deployment && !parent.is_empty() {
             problems.push(format!("{path}: only a top-level parameter can name the deployment"));
+        }
+        if field.env.is_some() && !(parent.is_empty() && field.shape == Shape::Text) {
+            problems.push(format!("{path}: `env` goes on a top-level text parameter"));
         }
         fields.push(Param { name, ..field });
     }

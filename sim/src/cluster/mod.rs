@@ -4,6 +4,7 @@ mod api;
 mod controllers;
 mod etcd;
 pub(crate) mod hosted;
+mod helm_program;
 mod k3s;
 mod names;
 mod object;
@@ -21,6 +22,7 @@ use serde_json::{Value, json};
 pub use self::api::serve_api;
 use self::controllers::Timer;
 use self::etcd::Etcd;
+pub use self::helm_program::stand_in_for_helm;
 use self::k3s::{Distribution, Process, Settings};
 pub use self::k3s::{command, files_changed, listening, machine_destroyed, unit_started, unit_stopped};
 use self::object::Object;
@@ -178,6 +180,7 @@ fn describe(world: &World, cluster: &Cluster) -> Value {
         "most_joins_at_once": cluster.most_joins_at_once,
         "most_servers_down": cluster.most_servers_down,
         "nodes": cluster.store.list(NODES, "").map(|(_, it)| node(it)).collect::<Value>(),
+        "helm_releases": controllers::releases::show(&cluster.store),
         "objects": objects.collect::<Value>(),
     })
 }

@@ -148,6 +148,13 @@ struct Endpoint {
     url: String,
 }
 
+/// `KHOST_PROXY`, where it applies to this server.
+pub(super) fn proxy_url(net: &Net, server: &str) -> Result<Option<String>> {
+    let proxy = net.proxy_for(server_url(server)?.host_str().unwrap_or_default());
+    // kubectl knows only this spelling, and leaves names to the proxy with it.
+    Ok(proxy.map(|proxy| proxy.replacen("socks5h://", "socks5://", 1)))
+}
+
 pub(super) fn kubeconfig_for(net: &Net, call: &Call, input: KubeconfigFor) -> Result<String> {
     let chosen = choose(&parse(&input.text)?, None, call.redactor())?;
     if input.endpoints.is_empty() {
@@ -158,9 +165,8 @@ pub(super) fn kubeconfig_for(net: &Net, call: &Call, input: KubeconfigFor) -> Re
         if !names.insert(name.clone()) {
             return Err(Error::invalid(format!("kubeconfig_for: two endpoints are called `{name}`")));
         }
-        // kubectl knows only this spelling, and leaves names to the proxy with it.
-        let proxy = net.proxy_for(server_url(&url)?.host_str().unwrap_or_default());
-        Ok((name, url, proxy.map(|proxy| proxy.replacen("socks5h://", "socks5://", 1))))
+        let proxy = proxy_url(net, &url)?;
+        Ok((name, url, proxy))
     });
     yaml::to_string(&chosen.into_kubeconfig(&input.name, endpoints.collect::<Result<Vec<_>>>()?))
 }

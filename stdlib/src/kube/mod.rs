@@ -18,7 +18,7 @@ mod wait;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use khost_host::{Call, Primitive, Registry, Result};
+use khost_host::{Call, Error, Primitive, Registry, Result, yaml};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -53,6 +53,19 @@ impl Kube {
         let cell = self.clients.lock().entry(loaded.clone()).or_default().clone();
         let client = cell.get_or_try_init(|| Client::new(self, call, loaded)).await?;
         Ok(Cluster::new(client.clone(), call.clone()))
+    }
+
+    /// A kubeconfig with which another program reaches the cluster as khost does.
+    pub fn standalone_kubeconfig(&self, call: &Call, target: Target) -> Result<String> {
+        let loaded = target.load(call)?;
+        if loaded.via.is_some() {
+            return Err(Error::invalid("cluster: another program cannot go `via` an SSH host")
+                .remedy("name a `server` that this machine can reach"));
+        }
+        let chosen = loaded.chosen(call)?;
+        let server = chosen.cluster.server.clone().unwrap_or_default();
+        let proxy = kubeconfig::proxy_url(&self.net, &server)?.or(chosen.cluster.proxy_url.clone());
+        yaml::to_string(&chosen.into_kubeconfig("user", [("cluster".to_owned(), server, proxy)]))
     }
 }
 

@@ -84,8 +84,8 @@ fn usual_paths(call: &Call) -> Result<Vec<PathBuf>> {
 }
 
 impl Loaded {
-    /// The settings of the chosen context, and its `proxy-url`. Marks its credentials secret.
-    pub fn settings(&self, call: &Call) -> Result<(Config, Option<String>)> {
+    /// Marks the context's credentials secret.
+    pub fn chosen(&self, call: &Call) -> Result<kubeconfig::Chosen> {
         let mut merged = Kubeconfig::default();
         for (path, text) in &self.texts {
             let next = match path {
@@ -98,6 +98,12 @@ impl Loaded {
         if let Some(server) = &self.server {
             chosen.cluster.server = Some(server.clone());
         }
+        Ok(chosen)
+    }
+
+    /// The settings of the chosen context, and its `proxy-url`.
+    pub fn settings(&self, call: &Call) -> Result<(Config, Option<String>)> {
+        let mut chosen = self.chosen(call)?;
         let proxy = chosen.cluster.proxy_url.take().filter(|url| !url.is_empty());
         let server = chosen.cluster.server.clone().unwrap_or_default();
         kubeconfig::server_url(&server)?;

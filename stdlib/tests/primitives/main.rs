@@ -11,4 +11,5 @@ mod net;
 mod quote;
 mod ssh;
 pub mod support;
+mod talos_config;
 mod text;

@@ -170,5 +170,7 @@ impl Site {
 fn operator_of(sim: &Simulator) -> Operator {
     let mut operator = Operator::new();
     operator.env.extend(sim.env());
+    let helm = serde_json::json!([env!("CARGO_BIN_EXE_khost"), "sim", "helm"]);
+    operator.env.insert("KHOST_HELM".into(), helm.to_string());
     operator
 }

@@ -5,13 +5,14 @@ use serde_json::{Value, json};
 use super::nodes::CONTROL_PLANE;
 use super::taints::{CRITICAL_ADDONS, NOT_READY, UNINITIALIZED, tolerate};
 use super::{cloud, storage};
+use crate::World;
 use crate::cluster::object::{self, Object};
 
 const HETZNER_REPOSITORY: &str = "https://charts.hetzner.cloud";
 
 pub struct Release<'a> {
     pub name: &'a str,
-    /// The HelmChart's spec.
+    /// Its `chart`, `repo` and `version`.
     pub spec: &'a Value,
     /// Layers of values; later ones win.
     pub values: Vec<Value>,
@@ -29,8 +30,8 @@ impl Release<'_> {
     }
 }
 
-/// Nothing for a chart that is not known.
-pub fn render(release: &Release) -> Result<Option<Vec<Value>>, String> {
+/// A chart that is not known installs nothing, and is listed as an assumption.
+pub fn render_or_assume(world: &mut World, release: &Release) -> Result<Vec<Value>, String> {
     let chart = release.spec["chart"].text();
     if [cloud::CONTROLLER, "hcloud-csi"].contains(&chart) && release.spec["repo"].text().is_empty() {
         return Err(format!(
@@ -38,10 +39,17 @@ pub fn render(release: &Release) -> Result<Option<Vec<Value>>, String> {
         ));
     }
     Ok(match chart.rsplit('/').next().unwrap_or_default() {
-        cloud::CONTROLLER => Some(cloud_controller(release)?),
-        "hcloud-csi" => Some(csi_driver(release)),
-        "traefik" => Some(traefik(release)),
-        _ => None,
+        cloud::CONTROLLER => cloud_controller(release)?,
+        "hcloud-csi" => csi_driver(release),
+        "traefik" => traefik(release),
+        "cilium" => cilium(release),
+        "talos-cloud-controller-manager" => talos_controller(release),
+        "prometheus-operator-crds" => vec![service_monitor_kind()],
+        _ => {
+            let name = release.spec["chart"].as_str().unwrap_or(release.name);
+            world.assumptions.add(format!("the Helm chart `{name}` installs"));
+            Vec::new()
+        }
     })
 }
 
@@ -149,6 +157,38 @@ fn traefik(release: &Release) -> Vec<Value> {
     service.set(&["metadata", "annotations"], values["service"]["annotations"].clone());
     let pod = json!({ "tolerations": values["tolerations"] });
     vec![deployment(release.name, json!({ "app.kubernetes.io/name": "traefik" }), 1, pod), service]
+}
+
+fn cilium(release: &Release) -> Vec<Value> {
+    let values = release.values_over(json!({ "operator": { "replicas": 2 } }));
+    let pod = json!({ "hostNetwork": true, "tolerations": [tolerate("", "")] });
+    let operators = values["operator"]["replicas"].clone();
+    let mut objects = vec![
+        workload("DaemonSet", "cilium", json!({ "k8s-app": "cilium" }), pod.clone()),
+        deployment("cilium-operator", json!({ "io.cilium/app": "operator" }), operators, pod),
+    ];
+    if values["prometheus"]["serviceMonitor"]["enabled"] == true {
+        objects.push(object::new("monitoring.coreos.com/v1", "ServiceMonitor", "cilium-agent", json!({})));
+    }
+    objects
+}
+
+fn talos_controller(release: &Release) -> Vec<Value> {
+    let values = release.values_over(json!({ "replicaCount": 1 }));
+    let tolerations = [tolerate(CONTROL_PLANE, "NoSchedule"), tolerate(UNINITIALIZED, "NoSchedule")];
+    let pod = json!({ "nodeSelector": { CONTROL_PLANE: "" }, "tolerations": tolerations });
+    let labels = json!({ "app.kubernetes.io/name": release.name });
+    vec![deployment(release.name, labels, values["replicaCount"].clone(), pod)]
+}
+
+fn service_monitor_kind() -> Value {
+    let spec = json!({
+        "group": "monitoring.coreos.com", "scope": "Namespaced",
+        "names": { "kind": "ServiceMonitor", "plural": "servicemonitors", "singular": "servicemonitor" },
+        "versions": [{ "name": "v1", "served": true, "storage": true }],
+    });
+    let name = "servicemonitors.monitoring.coreos.com";
+    object::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", name, json!({ "spec": spec }))
 }
 
 /// A workload whose pod has one container of its own name, unless `pod` lists others.

@@ -87,11 +87,6 @@ pub fn install(world: &mut World, store: &mut Store, key: &Key) -> Result<(), St
         let object = object::new("v1", "Namespace", namespace, json!({}));
         api::apply_as(store, "helm", &object, "").map_err(|error| error.to_string())?;
     }
-    let objects = charts::render(&Release { name: key.name(), spec, values })?.unwrap_or_else(|| {
-        world
-            .assumptions
-            .add(format!("the Helm chart `{}` installs", spec["chart"].as_str().unwrap_or(key.name())));
-        Vec::new()
-    });
+    let objects = charts::render_or_assume(world, &Release { name: key.name(), spec, values })?;
     sets::apply(store, &set_name(key), objects, namespace)
 }

@@ -10,6 +10,7 @@ mod membership;
 pub mod nodes;
 pub mod pods;
 pub mod ranges;
+pub mod releases;
 mod scheduler;
 pub mod sets;
 pub mod storage;
@@ -148,6 +149,7 @@ fn sync(world: &mut World, cluster: &mut Cluster, key: &Key) {
             });
         }
         HELM_CHARTS if cluster.settings.helm => helm::sync(store, key),
+        SECRETS => releases::sync(world, store, key),
         SERVICES => cloud::sync_service(world, cluster, key),
         CLAIMS => storage::sync_claim(world, store, key),
         VOLUMES => storage::sync_volume(world, store, key),

@@ -204,6 +204,18 @@ async fn create_floating(
     Ok(result)
 }
 
+#[derive(Deserialize, JsonSchema)]
+struct ById {
+    /// Its id.
+    id: i64,
+}
+
+async fn find_floating(hetzner: Arc<Hetzner>, call: Call, ById { id }: ById) -> Result<Option<Details>> {
+    let session = hetzner.session(&call).await?;
+    let all = session.api.list::<Live<FloatingIp>>(Request::get("floating_ips")).await?;
+    Ok(all.iter().find(|live| live.id == id).map(|live| live.0.details(&session)))
+}
+
 pub(super) fn register(registry: &mut Registry, hetzner: &Arc<Hetzner>) {
     registry.add(
         Primitive::write(
@@ -223,6 +235,12 @@ pub(super) fn register(registry: &mut Registry, hetzner: &Arc<Hetzner>) {
         .example(r#"create_floating_ip(#{ name: "front", location: "fsn1" })"#)
         .takes_placeholders()
         .runs_with(hetzner, create_floating),
+    );
+    registry.add(
+        Primitive::read("find_floating_ip", "Any floating IP of the project, by its id, or nothing.")
+            .positional(&["id"])
+            .example("find_floating_ip(48151623)")
+            .runs_with(hetzner, find_floating),
     );
     add_lookups!(registry, hetzner, FloatingIp, "floating_ip", "floating IP", "front");
 }

@@ -42,7 +42,7 @@ pub(super) async fn create(hetzner: Arc<Hetzner>, call: Call, spec: Spec) -> Res
             removal::delete(&session, &old, permit).await?;
         }
         order.place(&mut job).await?;
-        if parts.primary_ipv4.is_some() {
+        if parts.primary_ipv4.is_some() || parts.primary_ipv6.is_some() {
             session.outdate_attachments();
         }
     } else if let (Some(live), Some(network)) = (&job.live, &parts.network)
@@ -116,7 +116,8 @@ impl<'a> Order<'a> {
         let key = OneTimeKey::generate()?;
         let mut marks = Labels::from([(USER_DATA.to_owned(), user_data::hash(&spec.user_data))]);
         let known_data = if unknown::in_text(&spec.user_data) { "" } else { &spec.user_data };
-        let user_data = match user_data::wrap(known_data, key.cloud_config())? {
+        let wrapped = spec.cloud_init.then(|| user_data::wrap(known_data, key.cloud_config())).transpose()?;
+        let user_data = match wrapped.unwrap_or(Wrapped::Foreign) {
             Wrapped::WithKey(text) => {
                 marks.insert(HOST_KEY.to_owned(), key.fingerprint());
                 marks.insert(ONE_TIME_KEY.to_owned(), "true".to_owned());
@@ -227,8 +228,10 @@ impl<'a> Order<'a> {
             ..CreateServerRequest::new(spec.image.clone(), spec.name.clone(), site.model.name.clone())
         });
         // The request model has only 32 bits for this id.
-        if let Some(primary) = &parts.primary_ipv4 {
-            body["public_net"]["ipv4"] = primary.id().into();
+        for (version, primary) in [("ipv4", &parts.primary_ipv4), ("ipv6", &parts.primary_ipv6)] {
+            if let Some(primary) = primary {
+                body["public_net"][version] = primary.id().into();
+            }
         }
         body
     }

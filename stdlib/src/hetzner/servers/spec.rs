@@ -60,6 +60,11 @@ pub struct Spec {
     pub protect: Option<bool>,
     /// A primary IP to use as its public IPv4 address.
     primary_ipv4: Option<Reference>,
+    /// A primary IP to use as its public IPv6 range.
+    primary_ipv6: Option<Reference>,
+    /// Whether its image runs cloud-init. If not, `user_data` is sent as it is, with no host key.
+    #[serde(default = "yes")]
+    pub cloud_init: bool,
     /// Whether it has a public IPv4 address, which is billed.
     #[serde(default = "yes")]
     pub public_ipv4: bool,
@@ -94,6 +99,7 @@ pub struct Parts {
     pub firewalls: Vec<Resolved<Firewall>>,
     pub placement_group: Option<Resolved<PlacementGroup>>,
     pub primary_ipv4: Option<Resolved<PrimaryIp>>,
+    pub primary_ipv6: Option<Resolved<PrimaryIp>>,
 }
 
 impl Spec {
@@ -124,6 +130,10 @@ impl Spec {
                 self.primary_ipv4.is_some() && !self.public_ipv4,
                 "primary_ipv4: contradicts `public_ipv4: false`",
             ),
+            (
+                self.primary_ipv6.is_some() && !self.public_ipv6,
+                "primary_ipv6: contradicts `public_ipv6: false`",
+            ),
             (size > user_data::MOST_BYTES, &too_big),
             (
                 call.redactor().holds_secret(&self.user_data, SHORTEST_SECRET),
@@ -140,6 +150,7 @@ impl Spec {
             firewalls: session.resolve_all(self.firewalls.as_deref().unwrap_or_default()).await?,
             placement_group: session.resolve_given(self.placement_group.as_ref()).await?,
             primary_ipv4: session.resolve_given(self.primary_ipv4.as_ref()).await?,
+            primary_ipv6: session.resolve_given(self.primary_ipv6.as_ref()).await?,
         })
     }
 
@@ -156,12 +167,11 @@ impl Spec {
         let link = parts.network.as_ref().and_then(|network| live.link_to(network.id()));
         let other_data =
             live.labels.get(USER_DATA).is_some_and(|hash| *hash != user_data::hash(&self.user_data));
-        let other_ipv4 = parts.primary_ipv4.as_ref().filter(|primary| {
-            primary
-                .live
-                .as_ref()
-                .is_none_or(|primary| Some(&primary.0.ip) != live.public_net.ipv4.ip.as_ref())
-        });
+        let other_address = |primary: &Option<Resolved<PrimaryIp>>, actual: &Option<String>| {
+            let primary = primary.as_ref()?;
+            let same = primary.live.as_ref().is_some_and(|primary| Some(&primary.0.ip) == actual.as_ref());
+            (!same).then(|| format!("its address is not primary IP {}", primary.name))
+        };
         let reasons = [
             chosen("server_type", REQUESTED_TYPE, &live.server_type.name, self.types().collect()),
             chosen("location", REQUESTED_LOCATION, &live.location.name, self.locations().collect()),
@@ -176,7 +186,8 @@ impl Spec {
                 .and_then(|(link, ip)| difference("private_ip", &link.ip, &ip.to_string())),
             difference("public_ipv4", &live.public_net.ipv4.ip.is_some(), &self.public_ipv4),
             difference("public_ipv6", &live.public_net.ipv6.ip.is_some(), &self.public_ipv6),
-            other_ipv4.map(|primary| format!("its address is not primary IP {}", primary.name)),
+            other_address(&parts.primary_ipv4, &live.public_net.ipv4.ip),
+            other_address(&parts.primary_ipv6, &live.public_net.ipv6.ip),
         ];
         reasons.into_iter().flatten().collect()
     }

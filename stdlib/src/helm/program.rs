@@ -1,0 +1,81 @@
+//! The helm program.
+
+use std::io::ErrorKind;
+use std::process::Stdio;
+use std::time::Duration;
+
+use khost_host::{Env, Error, Result, Seconds};
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+/// The first with `--labels`.
+const OLDEST: [u32; 2] = [3, 13];
+const REMEDY: &str = "install helm 3.13 or newer (https://helm.sh), or name it in KHOST_HELM";
+/// helm's own timeout does not cover fetching the chart.
+const DOWNLOAD: Duration = Duration::from_secs(300);
+
+pub struct Helm {
+    program: String,
+    command: Command,
+}
+
+impl Helm {
+    /// `KHOST_HELM` is a program, or a JSON list of one and its first arguments.
+    pub fn find(env: &Env) -> Result<Self> {
+        let named = env.get("KHOST_HELM").unwrap_or("helm");
+        let words: Vec<String> = serde_json::from_str(named).unwrap_or_else(|_| vec![named.to_owned()]);
+        let (program, first) =
+            words.split_first().ok_or_else(|| Error::invalid("KHOST_HELM is an empty list"))?;
+        let mut command = Command::new(env.path(program));
+        // These would send helm to another cluster than the one that it is given.
+        let harmless = env.iter().filter(|(name, _)| !name.starts_with("HELM_KUBE"));
+        command.args(first).env_clear().envs(harmless).env("HELM_DRIVER", "secret").kill_on_drop(true);
+        if let Some(proxy) = env.get("KHOST_PROXY") {
+            let proxy = proxy.replacen("socks5h://", "socks5://", 1);
+            command.envs([("HTTPS_PROXY", &proxy), ("HTTP_PROXY", &proxy)]);
+        }
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Ok(Self { program: program.clone(), command })
+    }
+
+    pub async fn version(self) -> Result<String> {
+        let arguments = ["version".to_owned(), "--template={{.Version}}".to_owned()];
+        let version = self.run(&arguments, "", Seconds::of::<30>()).await?.trim().to_owned();
+        let numbers =
+            version.trim_start_matches('v').split('.').map_while(|number| number.parse::<u32>().ok());
+        if numbers.lt(OLDEST) {
+            return Err(Error::invalid(format!("helm `{version}` is too old")).remedy(REMEDY));
+        }
+        Ok(version)
+    }
+
+    /// Gives what it printed.
+    pub async fn run(mut self, arguments: &[String], input: &str, timeout: Seconds) -> Result<String> {
+        let program = self.program;
+        let cannot_run = |cause: std::io::Error| {
+            let why = if cause.kind() == ErrorKind::NotFound {
+                "it is not installed".to_owned()
+            } else {
+                cause.to_string()
+            };
+            Error::invalid(format!("cannot run {program}: {why}")).remedy(REMEDY)
+        };
+        let mut child = self.command.args(arguments).spawn().map_err(cannot_run)?;
+        let stdin = child.stdin.take();
+        // A helm that ends without reading says why in its output.
+        let feed = async move { stdin?.write_all(input.as_bytes()).await.ok() };
+        let limit = Seconds(timeout.0 + DOWNLOAD);
+        let (_, output) =
+            tokio::time::timeout(limit.0, async { tokio::join!(feed, child.wait_with_output()) })
+                .await
+                .map_err(|_| Error::timeout(format!("gave up after {limit} waiting for {program}")))?;
+        let output = output.map_err(cannot_run)?;
+        if !output.status.success() {
+            return Err(Error::failed(format!(
+                "helm failed: {}",
+                String::from_utf8_lossy(&output.stderr).trim()
+            )));
+        }
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}
