@@ -99,7 +99,7 @@ async fn outcomes(language: &str, entries: &[Entry]) -> Vec<(&'static str, Strin
         )
     };
     let mut site = Site::start().await;
-    if entries.iter().any(|entry| entry.name == "kubectl_apply") {
+    if entries.iter().any(|entry| ["kubectl_apply", "helm_release"].contains(&entry.name)) {
         let built = site.khost("run hetzner_k3s --json").await.ok().json();
         site.operator
             .env

@@ -27,6 +27,15 @@ const DECLARED: &str = "
 - { name: s3, type: record, optional: true, fields: [{ name: bucket, type: text, required: true }, { name: retain, type: integer, default: 5 }] }
 ";
 
+#[test]
+fn a_parameter_sets_its_variable_only_when_it_is_given() {
+    let spec = Spec::parse(json!([{ "name": "token", "type": "text", "env": "CLOUD_TOKEN" }])).unwrap();
+    let variables = |given| spec.resolve(&Given::from_value(given)).unwrap().variables;
+    assert_eq!(variables(json!({ "token": "abc" })), [("CLOUD_TOKEN".to_owned(), "abc".to_owned())]);
+    assert_eq!((variables(json!({})), variables(json!({ "token": "" }))), (vec![], vec![]));
+    assert!(Spec::parse(json!([{ "name": "count", "type": "integer", "env": "COUNT" }])).is_err());
+}
+
 fn spec() -> Spec {
     Spec::parse(yaml::from_str(DECLARED).unwrap()).unwrap()
 }

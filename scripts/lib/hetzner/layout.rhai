@@ -79,7 +79,7 @@ private fn network_problems(p, spec, nodes) {
     problems
 }
 
-private fn source_problems(path, sources) {
+fn source_problems(path, sources) {
     if sources.is_empty() || sources.len() > 100 { return [`${path}: expected 1 to 100 addresses or ranges`]; }
     sources.filter(|source| validate::range(source)?.canonical != true)
         .map(|source| `${path}: "${source}" is not an address, or a range with its host bits zero`)

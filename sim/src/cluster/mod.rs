@@ -3,8 +3,8 @@
 mod api;
 mod controllers;
 mod etcd;
-pub(crate) mod hosted;
 mod helm_program;
+pub(crate) mod hosted;
 mod k3s;
 mod names;
 mod object;

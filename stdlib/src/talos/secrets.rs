@@ -145,6 +145,8 @@ fn token() -> Result<String> {
 pub(super) struct Obtain {
     /// A bundle to import, as `talosctl gen secrets` writes it.
     file: Option<String>,
+    /// A bundle to import, in place of a file.
+    bundle: Option<Secrets>,
     /// The `talos_fingerprint` of the cluster that exists. Any other bundle is then refused, and none is made.
     expected: Option<String>,
     /// Whether to make a bundle when there is none. Otherwise the result is nothing.
@@ -157,7 +159,11 @@ fn yes() -> bool {
 }
 
 pub(super) async fn obtain(call: Call, input: Obtain) -> Result<Option<Secrets>> {
-    let imported = input.file.as_ref().map(|path| Secrets::import(&call.env().path(path))).transpose()?;
+    let (source, imported) = match (input.bundle, &input.file) {
+        (Some(bundle), _) => ("that was given".to_owned(), Some(bundle)),
+        (None, Some(path)) => (format!("in {path}"), Some(Secrets::import(&call.env().path(path))?)),
+        (None, None) => ("in local state".to_owned(), None),
+    };
     let deployment = call.deployment().await?;
     let stored = deployment.stored_secret(STORED_AS);
     let secrets = match (imported, &stored) {
@@ -170,8 +176,7 @@ pub(super) async fn obtain(call: Call, input: Obtain) -> Result<Option<Secrets>>
     };
     secrets.mark(call.redactor());
     if input.expected.is_some_and(|expected| expected != secrets.fingerprint()) {
-        let source = input.file.map_or("local state".to_owned(), |path| format!("the file {path}"));
-        return Err(Error::refused(format!("the secrets bundle in {source} is that of another cluster"))
+        return Err(Error::refused(format!("the secrets bundle {source} is that of another cluster"))
             .remedy("import the bundle that this cluster was made with"));
     }
     let text = json!(secrets).to_string();

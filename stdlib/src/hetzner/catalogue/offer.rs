@@ -127,7 +127,7 @@ impl Offer {
     pub fn image(&self, name: &str, model: Option<&ServerType>) -> Result<(), String> {
         let mut named = self.images.iter().filter(|image| image.name == name).peekable();
         match model {
-            _ if name.parse::<i64>().is_ok() => Ok(()),
+            _ if name.parse::<i64>().is_ok() || khost_host::unknown::in_text(name) => Ok(()),
             _ if named.peek().is_none() => {
                 let names: std::collections::BTreeSet<&str> =
                     self.images.iter().map(|it| &*it.name).collect();

@@ -27,7 +27,7 @@ pub(super) async fn create(hetzner: Arc<Hetzner>, call: Call, spec: Spec) -> Res
     let wanted = Wanted { name: &spec.name, labels: &spec.labels, protect: spec.protect };
     let mut job = Job::<Server>::begin(&session, wanted, spec.problems(&call)).await?;
     declare_server_keys(&session);
-    if spec.types().chain(spec.locations()).chain([&spec.image]).any(|text| unknown::in_text(text)) {
+    if spec.types().chain(spec.locations()).any(|text| unknown::in_text(text)) {
         return Err(Error::deferred(format!("create_server {}", spec.name)));
     }
     let parts = spec.resolve(&session).await?;

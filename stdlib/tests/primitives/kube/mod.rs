@@ -6,6 +6,7 @@ mod control_plane;
 mod drain;
 mod faults;
 mod ground;
+mod helm;
 mod objects;
 mod prune;
 mod sources;
