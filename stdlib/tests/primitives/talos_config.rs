@@ -131,7 +131,7 @@ async fn talosctl_takes_our_bundle_and_generates_the_same_valid_config_for_each_
             }
             let arguments = format!(
                 "gen config prod https://kube.example.com:6443 --with-secrets secrets.yaml --talos-version v1.{minor} \
-                 --kubernetes-version 1.30.3 --install-image example.com/installer:v1 --with-docs=false -t {role} -o -"
+                 --kubernetes-version 1.30.3 --install-image example.com/installer:v1 --with-docs=false --with-examples=false -t {role} -o -"
             );
             let theirs = talosctl(&bench, &arguments).unwrap();
             assert_eq!(
@@ -218,7 +218,7 @@ async fn patches_give_what_talosctl_gives_and_fail_where_it_fails() {
     let run = bench.apply();
     let base = config(&run, "controlplane", "1.11").await;
     bench.file("base.yaml", &base);
-    bench.file("nothing.yaml", "version: v1alpha1");
+    bench.file("nothing.yaml", "persist: true");
     // Both results pass through talosctl, which drops empty fields and orders the others.
     let normal = |text: &str| {
         bench.file("result.yaml", text);
