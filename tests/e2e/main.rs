@@ -1,5 +1,6 @@
 //! The `khost` binary, used as people use it, against the simulator.
 
+mod anthos;
 mod cli;
 mod hetzner_k3s;
 mod kill_anywhere;
