@@ -16,6 +16,7 @@ pub mod options;
 pub mod pattern;
 mod served;
 mod simulator;
+pub mod talos;
 pub mod web;
 pub mod world;
 

@@ -12,6 +12,7 @@ pub enum Service {
     Ssh,
     Kube,
     Web,
+    Talos,
     Google,
     /// What a node does by itself. Only faults that name it strike it, and it is not logged.
     Node,
@@ -22,7 +23,7 @@ impl Service {
         match self {
             Service::Hetzner | Service::Google => Delay::ApiRoundTrip,
             Service::Ssh | Service::Node => Delay::SshRoundTrip,
-            Service::Kube => Delay::KubeRoundTrip,
+            Service::Kube | Service::Talos => Delay::KubeRoundTrip,
             Service::Web => Delay::WebRoundTrip,
         }
     }

@@ -13,7 +13,7 @@ use crate::log::Operation;
 use crate::machine::{self, MachineId};
 use crate::served::store::write_private;
 use crate::web::Authority;
-use crate::{Error, Fault, Options, Sim, World, cluster, door, google};
+use crate::{Error, Fault, Options, Sim, World, cluster, door, google, talos};
 
 /// The variables that point khost, or an official client, at a simulator.
 pub type Env = BTreeMap<String, String>;
@@ -25,6 +25,8 @@ const GOOGLE_LOGIN: &str = "google-credentials.json";
 pub(crate) struct Ports {
     door: u16,
     api: u16,
+    #[serde(default)]
+    talos: u16,
 }
 
 /// A running simulator. Dropping it stops it.
@@ -32,6 +34,7 @@ pub struct Simulator {
     sim: Sim,
     door: Listener,
     api: Listener,
+    talos: Listener,
     ca_file: PathBuf,
     scratch: Option<TempDir>,
 }
@@ -61,20 +64,22 @@ impl Simulator {
         world.options = options;
         let door = Listener::bind(ports.door).map_err(Error::Listen)?;
         let api = Listener::bind(ports.api).map_err(Error::Listen)?;
-        let simulator = Self { sim: Sim::new(world), door, api, ca_file, scratch: None };
+        let talos = Listener::bind(ports.talos).map_err(Error::Listen)?;
+        let simulator = Self { sim: Sim::new(world), door, api, talos, ca_file, scratch: None };
         simulator.listen();
         Ok(simulator)
     }
 
     fn listen(&self) {
         self.door.serve(&self.sim, door::socks::serve);
+        self.talos.serve(&self.sim, talos::serve_directly);
         self.api.serve(&self.sim, |sim, stream| {
             serve_http(stream, move |request| hetzner::answer(sim.clone(), request))
         });
     }
 
     pub(crate) fn ports(&self) -> Ports {
-        Ports { door: self.door.port, api: self.api.port }
+        Ports { door: self.door.port, api: self.api.port, talos: self.talos.port }
     }
 
     /// Closes all connections and goes on with an empty world, for which [`Simulator::env`] still holds.
@@ -94,6 +99,7 @@ impl Simulator {
                 "GOOGLE_APPLICATION_CREDENTIALS",
                 self.ca_file.with_file_name(GOOGLE_LOGIN).display().to_string(),
             ),
+            ("KHOST_SIM_TALOS", format!("127.0.0.1:{}", self.talos.port)),
             ("KHOST_CA_FILE", self.ca_file.display().to_string()),
         ];
         variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
@@ -163,7 +169,7 @@ pub(crate) fn show(world: &World) -> Value {
     let mut shown = Value::Object(hetzner::show(world, ProjectId::Main));
     shown["second_project"] = hetzner::show(world, ProjectId::Second).into();
     shown["clusters"] = cluster::show(world).into();
-    shown["talos_nodes"] = json!([]);
+    shown["talos_nodes"] = talos::show(world).into();
     shown["google"] = google::show(world);
     shown["log"] = json!(world.log);
     shown["assumptions"] = world.assumptions.since(0).into();

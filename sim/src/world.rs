@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 use crate::log::{Notes, Operation};
 use crate::web::Authority;
-use crate::{Delay, Options, Stub, cluster, google, hetzner, machine, pattern};
+use crate::{Delay, Options, Stub, cluster, google, hetzner, machine, pattern, talos};
 
 /// Wall-clock milliseconds since the Unix epoch.
 pub type Millis = u64;
@@ -36,6 +36,7 @@ pub enum Event {
     Hetzner(hetzner::Event),
     Machine(machine::Event),
     Cluster(cluster::Event),
+    Talos(talos::Event),
     Google(google::Event),
 }
 
@@ -48,6 +49,8 @@ pub struct World {
     pub clusters: cluster::Clusters,
     #[serde(default)]
     pub google: google::Google,
+    #[serde(default)]
+    pub talos: talos::Talos,
     pub log: Vec<Operation>,
     pub assumptions: Notes,
     pub not_simulated: Notes,
@@ -102,6 +105,7 @@ impl World {
                 Some(Event::Machine(event)) => machine::advance(self, event),
                 Some(Event::Cluster(event)) => cluster::advance(self, event),
                 Some(Event::Google(event)) => google::advance(self, event),
+                Some(Event::Talos(event)) => talos::advance(self, event),
                 None => {}
             }
             ran = true;

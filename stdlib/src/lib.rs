@@ -32,6 +32,6 @@ pub fn registry(env: &Env) -> Result<Registry> {
     let kube = Kube::new(&net, &ssh);
     kube::register(&mut registry, &kube);
     helm::register(&mut registry, &kube);
-    talos::register(&mut registry);
+    talos::register(&mut registry, &net);
     Ok(registry)
 }

@@ -42,12 +42,16 @@ fn api(spec, servers) {
 // Prints a line for each node, and returns the same as data.
 fn status(spec, nodes) {
     let found = api(spec, nodes.filter(|node| node.role == "server" && node.ssh != ()));
+    report(nodes, found.registered)
+}
+
+fn report(nodes, registered) {
     let declared = #{};
     for node in nodes { declared[node.name] = node; }
     let rows = [["NAME", "ROLE", "STATUS", "VERSION", "ADDRESS"]];
     let report = [];
-    for name in (declared + found.registered).keys() {
-        let live = found.registered.get(name);
+    for name in (declared + registered).keys() {
+        let live = registered.get(name);
         let state = if live == () { "Missing" } else if live.ready { "Ready" } else { "NotReady" };
         let role = declared.get(name)?.role ?? if live.is_member { "server" } else { "agent" };
         let address = declared.get(name)?.get("public_address");

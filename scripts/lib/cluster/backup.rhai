@@ -18,10 +18,16 @@ private fn time_stamp() {
     stamp
 }
 
+// The file to write, which is never one that exists.
+fn destination(name, file) {
+    let file = file ?? `${name}-${time_stamp()}.backup.tar`;
+    if file_exists(file) { guards::refuse(`${file} exists, and may be your only backup`, "set backup_file to a new name"); }
+    file
+}
+
 // Writes a tar file with a snapshot and the tokens that it is useless without.
 fn save(spec, servers, file) {
-    let file = file ?? `${spec.name}-${time_stamp()}.backup.tar`;
-    if file_exists(file) { guards::refuse(`${file} exists, and may be your only backup`, "set backup_file to a new name"); }
+    let file = destination(spec.name, file);
     let found = access::api(spec, servers);
     let cluster = found.cluster;
     let server = survey::holders(found.surplus).find(|node| node.ssh == cluster.api.via);

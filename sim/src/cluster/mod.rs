@@ -12,6 +12,7 @@ mod pki;
 mod resources;
 mod selector;
 mod store;
+pub(crate) mod talos;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -27,6 +28,7 @@ use self::k3s::{Distribution, Process, Settings};
 pub use self::k3s::{command, files_changed, listening, machine_destroyed, unit_started, unit_stopped};
 use self::object::Object;
 use self::pki::Identity;
+pub(crate) use self::pki::sha256;
 use self::resources::NODES;
 use self::store::Store;
 use crate::machine::MachineId;

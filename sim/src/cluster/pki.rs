@@ -7,9 +7,11 @@ use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{ClientCertVerifierBuilder, WebPkiClientVerifier};
 use rustls::{RootCertStore, ServerConfig};
 use serde::{Deserialize, Serialize};
 
@@ -47,14 +49,30 @@ impl Identity {
 
     /// Serves a certificate for `names`, and accepts clients with a certificate of this authority or none.
     pub fn server_config(&self, names: Vec<String>) -> Result<ServerConfig, Error> {
-        let serving = self.issue("kube-apiserver", names, ExtendedKeyUsagePurpose::ServerAuth)?;
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        self.serve(names, self.clients()?.allow_unauthenticated().build()?)
+    }
+
+    /// Accepts only clients with a certificate of this authority.
+    pub fn mutual_config(&self, names: Vec<String>) -> Result<ServerConfig, Error> {
+        self.serve(names, self.clients()?.build()?)
+    }
+
+    /// Asks no client for a certificate.
+    pub fn open_config(&self) -> Result<ServerConfig, Error> {
+        self.serve(Vec::new(), WebPkiClientVerifier::no_client_auth())
+    }
+
+    fn clients(&self) -> Result<ClientCertVerifierBuilder, Error> {
         let mut roots = RootCertStore::empty();
         roots.add(self.der()?)?;
-        let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
-        let mut config = ServerConfig::builder_with_provider(provider)
+        Ok(WebPkiClientVerifier::builder_with_provider(roots.into(), default_provider().into()))
+    }
+
+    fn serve(&self, names: Vec<String>, clients: Arc<dyn ClientCertVerifier>) -> Result<ServerConfig, Error> {
+        let serving = self.issue("server", names, ExtendedKeyUsagePurpose::ServerAuth)?;
+        let mut config = ServerConfig::builder_with_provider(default_provider().into())
             .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(clients.allow_unauthenticated().build()?)
+            .with_client_cert_verifier(clients)
             .with_single_cert(vec![serving.der()?], PrivateKeyDer::from_pem_slice(serving.key.as_bytes())?)?;
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         Ok(config)

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::machine::{self, MachineId};
-use crate::{Sim, World, cluster, hetzner, web};
+use crate::{Sim, World, cluster, hetzner, talos, web};
 
 const SSH_PORT: u16 = 22;
 /// How long Linux goes on sending SYN packets.
@@ -110,6 +110,7 @@ async fn dial(sim: &Sim, from: Origin, host: &str, port: u16) -> Result<Destinat
 fn hand_over(sim: &Sim, from: Origin, to: Destination, stream: Stream) {
     match to {
         Destination::Machine { id, port: SSH_PORT } => sim.spawn(machine::serve_ssh(sim.clone(), id, stream)),
+        Destination::Machine { id, port: talos::PORT } => sim.spawn(talos::serve(sim.clone(), id, stream)),
         Destination::Machine { id, .. } => sim.spawn(cluster::serve_api(sim.clone(), id, stream)),
         Destination::Web { host, port } => sim.spawn(web::serve(sim.clone(), from, host, port, stream)),
     }

@@ -22,6 +22,8 @@ pub enum Outcome {
     Server(Id, Transition),
     VolumeReady(Id),
     RemoveVolume(Id),
+    SnapshotReady(Id),
+    RemoveSnapshot(Id),
     RemoveLoadBalancer(Id),
 }
 
@@ -166,6 +168,8 @@ pub fn advance(world: &mut World, event: Event) {
         Some(Outcome::Server(id, transition)) => server_actions::complete(call, id, transition),
         Some(Outcome::VolumeReady(id)) => call.volumes.get_mut(id).map(|volume| volume.ready = true),
         Some(Outcome::RemoveVolume(id)) => volumes::remove(call, id),
+        Some(Outcome::SnapshotReady(id)) => call.images.get_mut(id).map(|snapshot| snapshot.ready = true),
+        Some(Outcome::RemoveSnapshot(id)) => call.images.remove(id).map(drop),
         Some(Outcome::RemoveLoadBalancer(id)) => load_balancers::remove(call, id),
         None => Ok(()),
     };

@@ -9,7 +9,7 @@ use super::budget::Reading;
 use super::error::{ApiError, Result, require};
 use super::project::{Call, Kind, ProjectId};
 use super::request::{Body, Query, Reply};
-use super::{Id, actions, catalogue};
+use super::{Id, actions, catalogue, snapshots};
 use crate::faults::Failure;
 use crate::gate::Stopped;
 use crate::listen::{Request, Response, response};
@@ -115,17 +115,21 @@ fn dispatch(call: &mut Call, method: &str, path: &str, query: &Query, body: Body
             ("GET", ["actions"]) => actions::batch(call, query),
             ("GET", ["actions", action]) => actions::get(call, id(action)?),
             ("GET", ["pricing"]) => Ok(Reply::ok("pricing", catalogue::pricing())),
-            ("GET", [list]) => catalogue::list(call.world, list, query),
+            ("GET", [list]) => catalogue::list(call.world, list, query, Vec::new()),
             ("GET", [list, item]) => catalogue::get(call.world, list, id(item)?),
             _ => Err(catalogue::unknown_path(path)),
         };
     };
     let endpoints = kind.endpoints();
     match (method, &segments[1..]) {
+        ("GET", []) if kind == Kind::Snapshot => snapshots::list(call, query),
         ("GET", []) => endpoints.list(call, query),
         ("POST", []) => endpoints.create(call, body),
         ("GET", ["actions"]) => actions::list(call, kind, None, query),
         ("GET", ["actions", action] | [_, "actions", action]) => actions::get(call, id(action)?),
+        ("GET", [item]) if kind == Kind::Snapshot && call.images.get(id(item)?).is_err() => {
+            catalogue::get(call.world, "images", id(item)?)
+        }
         ("GET", [item]) => endpoints.get(call, id(item)?),
         ("PUT", [item]) => endpoints.update(call, id(item)?, body),
         ("DELETE", [item]) => endpoints.delete(call, id(item)?),

@@ -259,9 +259,10 @@ const SYSTEMS: &[&str] = &[
 /// Each system exists once for each architecture, under one name.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Image {
-    id: Id,
+    pub id: Id,
+    /// For a snapshot, what its disk holds.
     pub name: String,
-    arch: Arch,
+    pub arch: Arch,
 }
 
 impl Image {
@@ -275,6 +276,10 @@ impl Image {
         let found = Self::all()
             .find(|image| wanted.is(image.id, &image.name) && image.arch == arch && !image.is_retired());
         found.ok_or(ApiError::invalid("image", "is not known, is retired, or does not fit the architecture"))
+    }
+
+    pub fn is_system(&self) -> bool {
+        Self::all().any(|image| image.id == self.id)
     }
 
     fn is_retired(&self) -> bool {
@@ -292,7 +297,7 @@ impl Image {
     }
 }
 
-fn arch_name(arch: Arch) -> &'static str {
+pub fn arch_name(arch: Arch) -> &'static str {
     match arch {
         Arch::X86 => "x86",
         Arch::Arm => "arm",
@@ -371,17 +376,20 @@ fn items(world: &World, list: &str) -> Result<Vec<Value>> {
     })
 }
 
-pub fn list(world: &World, list: &str, query: &Query) -> Result<Reply> {
-    let mut items = items(world, list)?;
+/// `own` are the project's own items of this list.
+pub fn list(world: &World, list: &str, query: &Query, own: Vec<Value>) -> Result<Reply> {
+    let mut items = [items(world, list)?, own].concat();
     let admitted = |item: &Value, key| item[key].as_str().is_none_or(|value| query.admits(key, value));
     items
         .retain(|item| ["name", "type", "status", "architecture"].into_iter().all(|key| admitted(item, key)));
     if list == "images" {
         let with_retired =
             query.one("include_deprecated").is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
-        // Labels and bindings exist only on a project's own images, and it has none.
+        // Labels and bindings exist only on a project's own images.
         let own_only = query.one("label_selector").or(query.one("bound_to")).is_some();
-        items.retain(|image| !own_only && (with_retired || image["deprecation"].is_null()));
+        items.retain(|image| {
+            image["type"] == "snapshot" || !own_only && (with_retired || image["deprecation"].is_null())
+        });
     }
     query.sort(&mut items, |field, left, right| match field {
         "id" | "created" => Some(left["id"].as_u64().cmp(&right["id"].as_u64())),

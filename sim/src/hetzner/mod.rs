@@ -17,11 +17,13 @@ mod placement_groups;
 mod primary_ips;
 mod project;
 mod request;
+mod rescue;
 mod resource;
 mod routing;
 mod server_actions;
 mod server_order;
 mod servers;
+mod snapshots;
 mod ssh_keys;
 mod volumes;
 

@@ -20,6 +20,7 @@ use super::primary_ips::PrimaryIp;
 use super::request::NameOrId;
 use super::resource::Resource;
 use super::servers::Server;
+use super::snapshots::Snapshot;
 use super::ssh_keys::SshKey;
 use super::volumes::Volume;
 use crate::World;
@@ -77,7 +78,7 @@ macro_rules! kinds {
             pub actions: BTreeMap<Id, Action>,
             /// How many running actions lock each resource.
             pub locks: HashMap<Id, usize>,
-            $(pub $table: Table<$kind>,)*
+            $(#[serde(default)] pub $table: Table<$kind>,)*
         }
 
         $(impl Stored for $kind {
@@ -104,6 +105,7 @@ kinds! {
     Volume "volume" volumes,
     PrimaryIp "primary_ip" primary_ips,
     FloatingIp "floating_ip" floating_ips,
+    Snapshot "image" images,
 }
 
 impl FromStr for Kind {

@@ -6,9 +6,8 @@ use std::net::Ipv4Addr;
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
-use super::Id;
 use super::actions::{Job, Outcome};
-use super::catalogue::{Image, ServerType};
+use super::catalogue::ServerType;
 use super::error::{ApiError, Result, require, valid, within};
 use super::networks::Network;
 use super::project::{Call, Kind, Row};
@@ -16,6 +15,7 @@ use super::request::{Body, NameOrId, Reply, fields};
 use super::resource::unknown_action;
 use super::server_order::{check_networks, check_user_data, root_password};
 use super::servers::{self, Attachment, Server, Status};
+use super::{Id, rescue, snapshots};
 use crate::{Delay, machine};
 
 const MOST_ALIASES: usize = 5;
@@ -61,6 +61,11 @@ pub fn complete(call: &mut Call, id: Id, transition: Transition) -> Result<()> {
 }
 
 fn power(call: &mut Call, id: Id, on: bool) -> Result<()> {
+    if on {
+        rescue::begin(call, id)?
+    } else {
+        rescue::end(call, id)?
+    }
     let server = call.servers.get_mut(id)?;
     server.status = if on { Status::Running } else { Status::Off };
     if let Some(machine) = server.machine {
@@ -87,6 +92,8 @@ pub fn act(call: &mut Call, id: Id, action: &str, body: Body) -> Result<Reply> {
         "poweron" | "poweroff" | "shutdown" | "reboot" | "reset" => {
             body.finish().and_then(|()| switch(call, id, action))
         }
+        "enable_rescue" => rescue::enable(call, id, body),
+        "create_image" => snapshots::take(call, id, body),
         "rebuild" => rebuild(call, id, body),
         "change_type" => change_type(call, id, body),
         "attach_to_network" => attach(call, id, body),
@@ -153,7 +160,7 @@ fn rebuild(call: &mut Call, id: Id, body: Body) -> Result<Reply> {
     fields!(body => image: NameOrId, user_data: Option<String>);
     let server = call.servers.get(id)?;
     require(!server.protected, "protected", "server rebuild is protected")?;
-    let image = Image::orderable(&image, server.server_type.arch())?;
+    let image = snapshots::orderable(call, &image, server.server_type)?;
     let user_data = user_data.unwrap_or_else(|| server.user_data.clone());
     check_user_data(&user_data)?;
     let (start, password) = (server.status == Status::Running, root_password(server));
@@ -162,6 +169,7 @@ fn rebuild(call: &mut Call, id: Id, body: Body) -> Result<Reply> {
         |call| {
             let server = call.servers.get_mut(id)?;
             (server.status, server.image, server.user_data) = (Status::Rebuilding, image, user_data);
+            server.written = None;
             servers::erase(call, id)
         },
     )?;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::actions::{Job, Outcome};
 use super::addresses::Version;
-use super::catalogue::{Image, Location, ServerType};
+use super::catalogue::{Location, ServerType};
 use super::error::{ApiError, Result, require, valid, within};
 use super::labels::Labels;
 use super::networks::{Network, overlap};
@@ -17,7 +17,7 @@ use super::request::{Body, NameOrId, Reply, fields};
 use super::server_actions::Transition;
 use super::servers::{self, Attachment, Server, Status};
 use super::volumes::{self, Volume};
-use super::{Id, firewalls};
+use super::{Id, firewalls, snapshots};
 use crate::Delay;
 use crate::world::random_token;
 
@@ -161,7 +161,9 @@ fn describe(
         server_type,
         disk: server_type.disk,
         location: location.ok_or(ApiError::invalid("server_type", "unsupported location for server type"))?,
-        image: Image::orderable(image, server_type.arch())?,
+        image: snapshots::orderable(call, image, server_type)?,
+        written: None,
+        rescue: Default::default(),
         user_data,
         authorized_keys: authorized_keys.ok_or(ApiError::invalid("ssh_keys", "SSH key not found"))?,
         public: Default::default(),

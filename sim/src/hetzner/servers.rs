@@ -11,8 +11,9 @@ use super::catalogue::{INCLUDED_TRAFFIC, Image, Location, ServerType};
 use super::error::{Result, require, valid};
 use super::project::{Call, Kind, Project, Row};
 use super::request::{Body, Query, Reply, fields};
+use super::rescue::Rescue;
 use super::resource::{self, Resource};
-use super::{Id, firewalls, labels, primary_ips, server_actions, server_order};
+use super::{Id, firewalls, labels, primary_ips, server_actions, server_order, snapshots};
 use crate::World;
 use crate::machine::{self, MachineId, Nic};
 
@@ -37,6 +38,11 @@ pub struct Server {
     pub disk: u32,
     pub location: Location,
     pub image: Image,
+    /// What the rescue system has written over that image.
+    #[serde(default)]
+    pub written: Option<String>,
+    #[serde(default)]
+    pub rescue: Rescue,
     pub user_data: String,
     pub authorized_keys: Vec<String>,
     /// Its primary IPs, by their ids.
@@ -68,6 +74,10 @@ impl Attachment {
 }
 
 impl Server {
+    pub fn disk_content(&self) -> &str {
+        self.written.as_ref().unwrap_or(&self.image.name)
+    }
+
     pub fn has_public_interface(&self) -> bool {
         !self.public.is_empty()
     }
@@ -127,8 +137,8 @@ impl Resource for Server {
             "private_net": private.collect::<Value>(),
             "server_type": row.server_type.render(world),
             "location": row.location.render(),
-            "image": row.image.render(),
-            "iso": null, "rescue_enabled": false, "backup_window": null,
+            "image": snapshots::render_image(&row.image, project, world),
+            "iso": null, "rescue_enabled": matches!(row.rescue, Rescue::Enabled(_)), "backup_window": null,
             "locked": project.locks.contains_key(&row.id),
             "outgoing_traffic": 0, "ingoing_traffic": 0, "included_traffic": INCLUDED_TRAFFIC,
             "protection": { "delete": row.protected, "rebuild": row.protected },
@@ -172,7 +182,7 @@ pub fn install(call: &mut Call, id: Id) -> Result<()> {
     let spec = machine::Spec {
         name: server.name.clone(),
         arch: server.server_type.arch(),
-        image: server.image.name.clone(),
+        image: server.disk_content().into(),
         public: server.public_nic(),
         private: server.plugged().map(|(network, attachment)| attachment.nic(network)).collect(),
         authorized_keys: server.authorized_keys.clone(),
@@ -186,7 +196,12 @@ pub fn install(call: &mut Call, id: Id) -> Result<()> {
 }
 
 pub fn erase(call: &mut Call, id: Id) -> Result<()> {
-    if let Some(machine) = call.servers.get_mut(id)?.machine.take() {
+    let server = call.servers.get_mut(id)?;
+    let waiting = match std::mem::take(&mut server.rescue) {
+        Rescue::Running(own) => own,
+        _ => None,
+    };
+    for machine in [server.machine.take(), waiting].into_iter().flatten() {
         call.world.hetzner.servers_by_machine.remove(&machine);
         machine::destroy(call.world, machine);
     }

@@ -10,7 +10,7 @@ use super::keys::HOST_KEY_KINDS;
 use super::{Machine, MachineId, Nic, PrivateNic, Spec, get, get_mut, systemd};
 use crate::faults::{self, Effect};
 use crate::log::{Operation, Service};
-use crate::{Delay, World, cluster, world};
+use crate::{Delay, World, cluster, talos, world};
 
 /// How long `reboot` leaves its caller to answer.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(100);
@@ -103,6 +103,7 @@ pub fn power(world: &mut World, id: MachineId, on: bool) {
         std::mem::take(&mut machine.uptime).cancel();
         machine.private.iter_mut().for_each(|port| port.up = false);
         systemd::stop_all(world, id);
+        talos::powered_off(world, id);
     }
 }
 
@@ -117,7 +118,7 @@ pub fn attach(world: &mut World, id: MachineId, nic: Nic) {
     let slot = (0..).find(|slot| machine.private.iter().all(|port| port.slot != *slot)).unwrap_or_default();
     let address = nic.address;
     machine.private.push(PrivateNic { nic, slot, up: false });
-    if super::listening(world, id, 22) {
+    if [22, talos::PORT].into_iter().any(|port| super::listening(world, id, port)) {
         configure_nic(world, id, address);
     }
 }
@@ -153,6 +154,7 @@ pub fn set_public(world: &mut World, id: MachineId, nic: Option<Nic>) {
 pub fn destroy(world: &mut World, id: MachineId) {
     let Some(name) = get(world, id).map(|machine| machine.name.clone()) else { return };
     power(world, id, false);
+    talos::destroyed(world, id);
     cluster::machine_destroyed(world, id);
     if super::named(world, &name) == Some(id) {
         world.machines.by_name.remove(&name);
@@ -207,6 +209,9 @@ fn finish_boot(world: &mut World, id: MachineId) {
     for address in machine.private.iter().map(|port| port.nic.address).collect::<Vec<_>>() {
         configure_nic(world, id, address);
     }
-    cloud_init::begin(world, id);
-    systemd::start_enabled(world, id);
+    let image = world.machines.existing(id).image.clone();
+    if !talos::boot(world, id, &image) {
+        cloud_init::begin(world, id);
+        systemd::start_enabled(world, id);
+    }
 }

@@ -27,7 +27,10 @@ pub use sshd::serve_ssh;
 pub use systemd::UnitState;
 use tokio_util::sync::CancellationToken;
 
-use crate::{World, cluster};
+use crate::{World, cluster, talos};
+
+/// What a simulated xz file begins with.
+pub(crate) const XZ_MAGIC: &str = "#!khost-sim xz\n";
 
 pub type MachineId = u64;
 
@@ -261,10 +264,10 @@ pub fn named(world: &World, name: &str) -> Option<MachineId> {
     world.machines.by_name.get(name).copied()
 }
 
-/// Whether a connection to `port` would be accepted: 22 is SSH, and any other port is the cluster's.
+/// Whether a connection to `port` would be accepted: 22 is SSH, and any other port is the cluster's or Talos's.
 pub fn listening(world: &World, id: MachineId, port: u16) -> bool {
     get(world, id).is_some_and(|machine| match port {
         22 => machine.unit_state(systemd::SSH) == UnitState::Active,
-        _ => machine.powered && cluster::listening(world, id, port),
+        _ => machine.powered && (cluster::listening(world, id, port) || talos::listening(world, id, port)),
     })
 }

@@ -6,6 +6,7 @@ mod k3s_releases;
 use std::net::Ipv4Addr;
 
 use http::{Method, Uri};
+use http_body_util::{BodyExt, Limited};
 
 pub use authority::Authority;
 
@@ -13,8 +14,9 @@ use crate::door::{Origin, Stream};
 use crate::gate::Stopped;
 use crate::listen::{Request, Response, response, serve_http};
 use crate::log::{Operation, Service};
-use crate::{Sim, World, google, hetzner};
+use crate::{Sim, World, google, hetzner, talos};
 
+const LARGEST_BODY: usize = 1 << 20;
 const HTTPS_PORT: u16 = 443;
 pub(crate) const PORTS: [u16; 2] = [80, HTTPS_PORT];
 /// The operator's address when the options pin none, from a range kept for documentation.
@@ -27,6 +29,9 @@ pub fn get(world: &mut World, from: Origin, url: &str) -> Result<Vec<u8>, u16> {
     if ["ip.hetzner.com", "ipv4.icanhazip.com", "api.ipify.org"].contains(&host) {
         let source = hetzner::internet_source(world, from, None, HTTPS_PORT).ok().flatten();
         return Ok(format!("{}\n", source.unwrap_or(USUAL_CALLER)).into());
+    }
+    if host == talos::FACTORY {
+        return talos::download(world, path).map(String::into_bytes).ok_or(404);
     }
     if let Some(found) = k3s_releases::get(host, path) {
         return found.map(String::into_bytes).ok_or(404);
@@ -72,11 +77,18 @@ pub(crate) async fn serve(sim: Sim, from: Origin, host: String, port: u16, strea
 }
 
 async fn answer(sim: &Sim, from: Origin, site: &str, request: Request) -> Result<Response, Stopped> {
-    let (method, url) = (request.method(), format!("{site}{}", request.uri().path()));
-    let write = ![Method::GET, Method::HEAD].contains(method);
+    let (method, url) = (request.method().clone(), format!("{site}{}", request.uri().path()));
+    let write = ![Method::GET, Method::HEAD].contains(&method);
+    let sent = Limited::new(request.into_body(), LARGEST_BODY).collect().await.unwrap_or_default().to_bytes();
     let (status, body) = match sim.enter(Operation::new(Service::Web, method.as_str(), &url, write)).await {
         Ok(pass) => {
-            let found = sim.quietly(|world| get(world, from, &url));
+            let found =
+                sim.quietly(|world| match write && url == format!("https://{}/schematics", talos::FACTORY) {
+                    true => {
+                        talos::register_schematic(world, &sent).map(|id| id.to_string().into()).ok_or(400)
+                    }
+                    false => get(world, from, &url),
+                });
             let (status, body) = found.map_or_else(|status| (status, Vec::new()), |body| (200, body));
             pass.leave(status).await?;
             (status, body)

@@ -191,9 +191,16 @@ impl Tour {
         let server = tour.server(network).await;
         tour.attachments(server).await;
         tour.load_balancer(network, server).await;
+        let imaging = [
+            ("enable_rescue", json!({ "type": "linux64" })),
+            ("create_image", json!({ "type": "snapshot" })),
+        ];
+        tour.act("servers", server, &imaging).await;
         for list in Kind::ALL.iter().map(|kind| kind.plural()) {
-            let id = tour.send("GET", &format!("/{list}"), NONE).await[list][0]["id"].take();
-            tour.send("PUT", &format!("/{list}/{id}"), json!({ "name": "renamed", "labels": {} })).await;
+            let (query, name) =
+                if list == "images" { ("?type=snapshot", "description") } else { ("", "name") };
+            let id = tour.send("GET", &format!("/{list}{query}"), NONE).await[list][0]["id"].take();
+            tour.send("PUT", &format!("/{list}/{id}"), json!({ name: "renamed", "labels": {} })).await;
             tour.send("DELETE", &format!("/{list}/{id}"), NONE).await;
         }
         tour
@@ -246,7 +253,7 @@ async fn the_openapi_checker_finds_each_kind_of_mistake() {
 
 #[tokio::test]
 #[ignore = "needs python3 with hcloud"]
-async fn the_official_python_client_creates_lists_and_deletes_each_kind() {
+async fn the_official_python_client_creates_lists_and_deletes_each_named_kind() {
     let cloud = Cloud::start().await;
     let status =
         python("hcloud_round_trip.py").arg(PUBLIC_KEY).envs(cloud.sim.env()).status().await.expect("python3");
@@ -254,7 +261,7 @@ async fn the_official_python_client_creates_lists_and_deletes_each_kind() {
     let log = cloud.sim.show()["log"].take();
     assert_eq!(
         log.as_array().unwrap().iter().filter(|entry| entry["method"] == "DELETE").count(),
-        Kind::ALL.len()
+        Kind::ALL.iter().filter(|kind| **kind != Kind::Snapshot).count()
     );
     assert_empty(&cloud);
 }

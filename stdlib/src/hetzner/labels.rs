@@ -18,6 +18,8 @@ pub const REQUESTED_LOCATION: &str = "khost/requested-location";
 /// On what no script declares itself: `controller` or `create-server`.
 pub const MADE_BY: &str = "khost/made-by";
 pub const CONTROLLER: &str = "controller";
+/// Set by a script on what it removes again within the run: no monthly cost, and no question before its deletion.
+pub const TEMPORARY: &str = "khost/temporary";
 pub const DEPLOYMENT: &str = "khost/deployment";
 
 /// Labels that a script cannot set, even by copying them from another resource.

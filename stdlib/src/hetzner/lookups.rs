@@ -58,7 +58,7 @@ struct One {
 struct Delete {
     /// Its name, or the map that a primitive returned for it.
     name: Reference,
-    /// False skips the question, which only an empty placement group allows.
+    /// False skips the question, for an empty placement group or what has the label `khost/temporary`.
     ask: Option<bool>,
 }
 
@@ -113,7 +113,9 @@ async fn delete<T: Resource>(hetzner: Arc<Hetzner>, call: Call, input: Delete) -
     if let Some(live) = &live {
         removal::check(&session, live, &removal::Doomed::default()).await?;
         let permit = match input.ask {
-            Some(false) if T::HOLDS_NOTHING => call.permit_unasked(removal::deletion(live))?,
+            Some(false) if T::HOLDS_NOTHING || live.labels.contains_key(labels::TEMPORARY) => {
+                call.permit_unasked(removal::deletion(live))?
+            }
             Some(false) => return Err(Error::invalid(format!("ask: deleting a {} always asks", T::KIND))),
             _ => call.permit(removal::deletion(live)).await?,
         };

@@ -13,6 +13,7 @@ use super::kinds::firewall::Firewall;
 use super::kinds::load_balancer::LoadBalancer;
 use super::kinds::network::Network;
 use super::kinds::placement_group::PlacementGroup;
+use super::kinds::snapshot::Snapshot;
 use super::kinds::ssh_key::SshKey;
 use super::kinds::volume::Volume;
 use super::labels::{self, CONTROLLER, MADE_BY};
@@ -103,8 +104,9 @@ impl Provider for Hetzner {
             delete_all::<Volume>(&session, &doomed),
             delete_all::<PrimaryIp>(&session, &doomed),
             delete_all::<FloatingIp>(&session, &doomed),
+            delete_all::<Snapshot>(&session, &doomed),
         );
-        Error::gather([rest.0, rest.1, rest.2, rest.3, rest.4, rest.5].concat(), items.len())
+        Error::gather([rest.0, rest.1, rest.2, rest.3, rest.4, rest.5, rest.6].concat(), items.len())
     }
 }
 
@@ -146,8 +148,9 @@ async fn holdings(project: &Project, age: Age) -> Result<Vec<Owned>> {
         of::<PlacementGroup>(project, age),
         of::<Network>(project, age),
         of::<SshKey>(project, age),
+        of::<Snapshot>(project, age),
     )?;
-    Ok(<[Vec<Owned>; 9]>::from(all).concat())
+    Ok(<[Vec<Owned>; 10]>::from(all).concat())
 }
 
 /// The load balancers that this deployment's cloud controller made, and that do not carry its labels yet.

@@ -47,12 +47,26 @@ pub trait Resource: DeserializeOwned + Clone + Send + Sync + 'static {
     fn path() -> String {
         format!("{}s", Self::KIND)
     }
+
+    fn listing() -> Request {
+        Request::get(Self::path())
+    }
+
+    fn name_in(live: &Live<Self>) -> String {
+        live.name.clone()
+    }
+}
+
+/// A snapshot's name is null.
+fn text_or_null<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 /// A resource as Hetzner reports it.
 #[derive(Clone, Deserialize)]
 pub struct Live<T> {
     pub id: i64,
+    #[serde(default, deserialize_with = "text_or_null")]
     pub name: String,
     #[serde(default)]
     pub labels: Labels,
@@ -77,6 +91,11 @@ impl<T> std::ops::Deref for Live<T> {
 }
 
 impl<T: Resource> Live<T> {
+    /// With the name that khost knows it by.
+    pub fn named(self) -> Self {
+        Self { name: T::name_in(&self), ..self }
+    }
+
     pub fn path(&self) -> String {
         format!("{}/{}", T::path(), self.id)
     }
@@ -106,6 +125,7 @@ impl<T: Resource> Live<T> {
 #[serde(default)]
 pub struct Named {
     pub id: i64,
+    #[serde(deserialize_with = "text_or_null")]
     pub name: String,
 }
 

@@ -8,7 +8,7 @@ use khost_host::Result;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::api::{Api, PAGE_SIZE, Request};
+use super::api::{Api, PAGE_SIZE};
 use super::resource::{Live, Resource};
 
 /// Times are for each page of the listing, so that a big deployment pays no more a second than a small one.
@@ -83,14 +83,14 @@ impl<T: Resource> Shelf<T> {
         }
         let began = Instant::now();
         // In order of id, what is created meanwhile moves nothing to another page.
-        let mut request = Request::get(T::path()).with("sort", "id:asc");
+        let mut request = T::listing().with("sort", "id:asc");
         if let Some(selector) = &self.selector {
             request = request.with("label_selector", selector);
         }
         let found: Vec<Live<T>> = api.list(request).await?;
         let mut contents = self.contents.lock();
         contents.by_name.retain(|_, entry| entry.as_of > began);
-        for live in found {
+        for live in found.into_iter().map(Live::named) {
             let entry = contents.by_name.entry(live.name.clone());
             entry.or_insert(Entry { as_of: began, live: Some(Arc::new(live)) });
         }

@@ -50,6 +50,8 @@ pub struct CloudServer {
 }
 
 impl CloudServer {
+    /// The fingerprint of a system whose key nobody can know, and which is sent no secret.
+    pub const ANY_KEY: &str = "any";
     /// The fingerprint of a server that could be given no key. It is refused, never trusted on first use.
     pub const NO_KEY: &str = "none";
 }

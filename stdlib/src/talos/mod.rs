@@ -1,9 +1,13 @@
 //! Talos Linux, with no talosctl.
 
 mod access;
+mod api;
 mod config;
+mod factory;
 mod pki;
 mod secrets;
+
+use std::sync::Arc;
 
 use khost_host::{Primitive, Registry};
 use schemars::JsonSchema;
@@ -12,15 +16,19 @@ use serde::Deserialize;
 pub use access::ClientIdentity;
 pub use secrets::Secrets;
 
+use crate::net::Net;
+
 #[derive(Deserialize, JsonSchema)]
 struct Bundle {
     /// The secrets bundle.
     secrets: Secrets,
 }
 
-pub fn register(registry: &mut Registry) {
+pub fn register(registry: &mut Registry, net: &Arc<Net>) {
     registry.module("talos");
+    api::register(registry, net);
     config::register(registry);
+    factory::register(registry, net);
     registry.add(
         Primitive::read(
             "talos_secrets",

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-const CLOUD_KINDS: [&str; 9] = [
+const CLOUD_KINDS: [&str; 10] = [
     "servers",
     "networks",
     "firewalls",
@@ -12,12 +12,15 @@ const CLOUD_KINDS: [&str; 9] = [
     "volumes",
     "primary_ips",
     "floating_ips",
+    "images",
 ];
 
 pub struct World(pub Value);
 
 fn sorted_names(items: &Value) -> Vec<String> {
-    let name = |item: &Value| item.as_str().or(item["name"].as_str()).unwrap().to_owned();
+    let name = |item: &Value| {
+        item.as_str().or(item["name"].as_str()).or(item["description"].as_str()).unwrap().to_owned()
+    };
     let mut names: Vec<String> = items.as_array().unwrap().iter().map(name).collect();
     names.sort();
     names

@@ -27,13 +27,15 @@ use crate::door::Stream;
 use crate::gate::Stopped;
 use crate::log::{Operation, Service};
 use crate::machine::MachineId;
-use crate::{Sim, World};
+use crate::{Sim, World, talos};
 
 const MAX_BODY: usize = 3 << 20;
 
 /// Serves one connection to a server's API port, until the client leaves or that server stops.
 pub async fn serve_api(sim: Sim, machine: MachineId, stream: Stream) {
-    let Some(endpoint) = sim.quietly(|world| k3s::endpoint(world, machine)) else { return };
+    let find =
+        |world: &mut World| k3s::endpoint(world, machine).or_else(|| talos::api_endpoint(world, machine));
+    let Some(endpoint) = sim.quietly(find) else { return };
     let closed = endpoint.stopped.child_token();
     let serve = async {
         let Ok(stream) = TlsAcceptor::from(endpoint.tls.clone()).accept(stream).await else { return };

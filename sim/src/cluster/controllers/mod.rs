@@ -28,7 +28,7 @@ use super::resources::{
     NODES, PODS, SECRETS, SERVICES, STATEFUL_SETS, STORAGE_CLASSES, VOLUMES,
 };
 use super::store::{Change, Index, Key, Store};
-use super::{Cluster, Due, k3s, schedule};
+use super::{Cluster, Due, k3s, schedule, talos};
 use crate::World;
 
 /// In order of urgency: summaries come last, so that many changes share one.
@@ -110,6 +110,7 @@ fn run(world: &mut World, cluster: &mut Cluster, mut queue: BTreeSet<Work>) {
                 // It may be the password that kept a rebuilt node out.
                 k3s::wake_waiting(world);
             }
+            talos::notice(world, cluster, change);
             enqueue(&cluster.store, change, &mut queue);
         }
         if !changes.is_empty() {

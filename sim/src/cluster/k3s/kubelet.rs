@@ -181,7 +181,7 @@ fn check_health(cluster: &mut Cluster, process: &Process, key: &Key) -> Result<(
 }
 
 /// Each heartbeat is at least a second after the last, as it would be on a node that takes time to restart.
-fn post_heartbeat(node: &mut Value, health: Result<(), String>, now: Millis) {
+pub fn post_heartbeat(node: &mut Value, health: Result<(), String>, now: Millis) {
     let last = node.condition("Ready")["lastHeartbeatTime"].text().parse::<jiff::Timestamp>();
     let time = last.map_or(now, |last| now.max(last.as_millisecond() as Millis + 1000));
     match health {

@@ -24,8 +24,9 @@ use tokio_util::sync::CancellationToken;
 pub use self::command::command;
 pub use self::config::Settings;
 use self::config::{Config, Role};
-pub(super) use self::disk::is_held;
+pub(super) use self::disk::{Datastore, datastore, forget_lost_clusters, is_held};
 pub use self::distribution::Distribution;
+pub(super) use self::kubelet::post_heartbeat;
 pub(super) use self::packaged::create_basics;
 pub use self::version::Version;
 use super::{ClusterId, Due, backstop, schedule};
@@ -357,7 +358,7 @@ pub fn listening(world: &World, id: MachineId, port: u16) -> bool {
 }
 
 /// What a connection needs to know of the server that it reached.
-pub(super) struct Endpoint {
+pub struct Endpoint {
     pub cluster: ClusterId,
     pub node: String,
     pub version: Version,

@@ -27,7 +27,8 @@ pub fn create_basics(cluster: &mut Cluster) {
         let name = format!("{plural}.helm.cattle.io");
         object::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", &name, json!({ "spec": spec }))
     });
-    for object in namespaces.iter().chain([&api_service]).chain(&definitions) {
+    let definitions = if cluster.settings.helm { &definitions[..] } else { &[] };
+    for object in namespaces.iter().chain([&api_service]).chain(definitions) {
         // One that exists and has since been given other values is left as it is.
         api::apply_as(&mut cluster.store, cluster.distribution.program(), object, "default").ok();
     }

@@ -1,6 +1,7 @@
 //! The programs that a node models. Any other program, or option, is listed as not simulated.
 
 mod curl;
+mod disk;
 mod facts;
 mod files;
 mod inspect;
@@ -113,6 +114,7 @@ type Instant = fn(&mut Call, &Options) -> Ran<()>;
 const INSTANT: &[(&str, &str, Instant)] = &[
     ("base64", "d|decode w|wrap=", text::base64),
     ("basename", "", inspect::basename),
+    ("blkdiscard", "f|force", disk::blkdiscard),
     ("cat", "", text::cat),
     ("chmod", "R|recursive", files::chmod),
     ("chown", "R|recursive", files::chown),
@@ -120,6 +122,7 @@ const INSTANT: &[(&str, &str, Instant)] = &[
     ("cp", "f p a r|R T", files::cp),
     ("cut", "d= f= c=", text::cut),
     ("date", "u", facts::date),
+    ("dd", "", disk::dd),
     ("dirname", "", inspect::dirname),
     ("dpkg-query", "W|show f|showformat=", packages::dpkg_query),
     ("getent", "", facts::getent),
@@ -149,6 +152,7 @@ const INSTANT: &[(&str, &str, Instant)] = &[
     ("uname", "s m n r", facts::uname),
     ("wc", "c l", text::wc),
     ("whoami", "", facts::whoami),
+    ("xz", "c|stdout d|decompress", disk::xz),
 ];
 
 /// The programs that wait, or run others.

@@ -23,6 +23,8 @@ pub struct Prices {
     floating_ips: Table,
     /// For each GB of a volume.
     volume_per_gb: Option<f64>,
+    /// For each GB of a snapshot.
+    snapshot_per_gb: Option<f64>,
 }
 
 /// What is billed by its type and location.
@@ -49,6 +51,19 @@ impl Prices {
             None => {
                 call.warn(format!("Hetzner lists no price for volumes; the cost leaves out volume {name}"))
             }
+        }
+    }
+
+    pub fn bill_snapshot(&self, call: &Call, name: &str, gigabytes: Option<f64>) {
+        match self.snapshot_per_gb.zip(gigabytes) {
+            Some((price, size)) => {
+                call.bill(
+                    format!("snapshot {name}"),
+                    self.charge(format!("snapshot of {size} GB"), price * size),
+                );
+            }
+            None => call
+                .warn(format!("Hetzner lists no price or size for snapshot {name}; the cost leaves it out")),
         }
     }
 
@@ -100,6 +115,7 @@ pub struct Pricing {
     primary_ips: Vec<Row>,
     floating_ips: Vec<Row>,
     volume: PerGigabyte,
+    image: PerGigabyte,
 }
 
 #[derive(Default, Deserialize)]
@@ -143,6 +159,7 @@ impl From<Pricing> for Prices {
             load_balancer_types: table(pricing.load_balancer_types),
             primary_ips: table(pricing.primary_ips),
             floating_ips: table(pricing.floating_ips),
+            snapshot_per_gb: pricing.image.price_per_gb_month.net.parse().ok(),
             volume_per_gb: pricing.volume.price_per_gb_month.net.parse().ok(),
         }
     }

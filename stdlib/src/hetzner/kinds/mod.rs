@@ -5,6 +5,7 @@ pub mod firewall;
 pub mod load_balancer;
 pub mod network;
 pub mod placement_group;
+pub mod snapshot;
 pub mod ssh_key;
 pub mod subnet;
 pub mod volume;
@@ -21,6 +22,7 @@ pub(super) fn register(registry: &mut Registry, hetzner: &Arc<Hetzner>) {
     load_balancer::register(registry, hetzner);
     network::register(registry, hetzner);
     placement_group::register(registry, hetzner);
+    snapshot::register(registry, hetzner);
     ssh_key::register(registry, hetzner);
     subnet::register(registry, hetzner);
     volume::register(registry, hetzner);

@@ -14,7 +14,9 @@ use crate::hetzner::catalogue::{Prices, Product};
 use crate::hetzner::job::{Job, Wanted, refuse_replacement};
 use crate::hetzner::kinds::ssh_key::{ServerKeys, declare_server_keys};
 use crate::hetzner::kinds::subnet;
-use crate::hetzner::labels::{HOST_KEY, Labels, ONE_TIME_KEY, REQUESTED_LOCATION, REQUESTED_TYPE, USER_DATA};
+use crate::hetzner::labels::{
+    HOST_KEY, Labels, ONE_TIME_KEY, REQUESTED_LOCATION, REQUESTED_TYPE, TEMPORARY, USER_DATA,
+};
 use crate::hetzner::project::{Resolved, Session};
 use crate::hetzner::removal::{self, Doomed};
 use crate::hetzner::resource::{Described, Named};
@@ -62,7 +64,9 @@ pub(super) async fn create(hetzner: Arc<Hetzner>, call: Call, spec: Spec) -> Res
         result.details.private_ip = Some(link.as_ref().map_or_else(address, |link| link.ip.clone()));
         result.details.private_mac = Some(link.map_or_else(|| later("private_mac"), |link| link.mac_address));
     }
-    bill(&call, prices, &result, &parts);
+    if !spec.labels.contains_key(TEMPORARY) {
+        bill(&call, prices, &result, &parts);
+    }
     Ok(result)
 }
 

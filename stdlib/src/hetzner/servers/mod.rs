@@ -2,6 +2,7 @@
 
 mod access;
 mod create;
+mod rescue;
 mod siting;
 mod spec;
 mod user_data;
@@ -24,6 +25,7 @@ use crate::ssh::HostSpec;
 #[serde(default)]
 pub struct Server {
     status: String,
+    rescue_enabled: bool,
     server_type: Model,
     pub location: Named,
     image: Option<Named>,
@@ -146,5 +148,6 @@ pub(super) fn register(registry: &mut Registry, hetzner: &Arc<Hetzner>) {
         .takes_placeholders()
         .runs_with(hetzner, create::create),
     );
+    rescue::register(registry, hetzner);
     add_lookups!(registry, hetzner, Server, "server", "server", "web-1");
 }

@@ -81,7 +81,9 @@ impl Trust {
                 .remedy(remedy))
         };
         let entries = match self {
-            Self::Server(pin) if pin.label == label_of(key) => return Ok(false),
+            Self::Server(pin) if pin.label == label_of(key) || pin.label == CloudServer::ANY_KEY => {
+                return Ok(false);
+            }
             Self::Key(given) if given.key_data() == key.key_data() => return Ok(false),
             Self::Fingerprint(given) if *given == fingerprint => return Ok(false),
             Self::Server(_) => {

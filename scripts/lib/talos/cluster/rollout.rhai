@@ -1,0 +1,129 @@
+// Brings new configs and versions to live nodes: one at a time, control planes first, each gated on health.
+
+import "lib/cluster/objects" as objects;
+import "lib/talos/cluster/configs" as configs;
+import "lib/talos/cluster/survey" as survey;
+
+private fn check_step(product, node, live, wanted) {
+    let step = version_parse(wanted).minor - version_parse(live).minor;
+    if step < 0 { survey::refuse(`${node} has ${product} ${live}, which cannot go back to ${wanted}`, "keep the live minor version"); }
+    if step > 1 {
+        survey::refuse(`${node} has ${product} ${live}, and ${wanted} is more than one minor version ahead`,
+            `upgrade to 1.${version_parse(live).minor + 1} first`);
+    }
+}
+
+fn check_versions(cluster) {
+    for node in cluster.nodes.filter(|node| node.config != () && node.replace == ()) {
+        check_step("Talos", node.name, node.seen.version, cluster.talos_version);
+    }
+    for node in survey::holders(cluster) {
+        for version in configs::api_versions([node]) { check_step("Kubernetes", node.name, version, cluster.kubernetes_version); }
+    }
+}
+
+private fn apply(cluster, node, config) {
+    talos_apply_config(survey::target(cluster, node), config, #{ timeout: cluster.timeout })
+}
+
+// A node that is down gets its config at once, since the old one may be why.
+fn mend(cluster) {
+    let kept = if configs::is_upgrading(cluster) { ["install", "kubelet"] } else { ["install"] };
+    let live = cluster.nodes.filter(|node| node.config != () && node.replace == ());
+    let stale = live.map(|node| node + #{ wanted: configs::keeping(cluster, node, kept) }).filter(|node| is_known(node.wanted) && node.wanted != node.config);
+    if stale.is_empty() { return []; }
+
+    let holders = survey::holders(cluster);
+    let answers = parallel(holders, |node| kubectl_ready(survey::api_of(cluster, node)).ready);
+    let serving = holders.filter(|node, index| answers[index]);
+    let registered = if !serving.is_empty() { objects::list(survey::api_of(cluster, serving[0])) };
+    let is_down = |node| {
+        node.role == "controlplane" && !serving.some(|other| other.name == node.name)
+            || registered != () && registered.get(node.name)?.ready != true
+    };
+    stale.filter(is_down).map(|node| {
+        apply(cluster, node, node.wanted);
+        node + #{ config: node.wanted }
+    })
+}
+
+// Waits until the node is in service with the versions in its config.
+private fn await_back(cluster, node, heartbeat) {
+    if cluster.planning { return; }
+    let images = configs::images(node.config);
+    if node.role == "controlplane" {
+        survey::await_healthy(cluster, [node]);
+        let tag = configs::parts(images.get("apiServer")).tag;
+        wait_until(`the API server on ${node.name} to be at ${tag}`, || {
+            let status = kubectl_ready(survey::api_of(cluster, node));
+            status.ready && status.version == tag
+        }, #{ timeout: cluster.timeout });
+    }
+    let tag = configs::parts(images.get("kubelet")).tag;
+    wait_until(`${node.name} to be Ready at ${tag}`, || {
+        let live = objects::find(cluster.api, node.name);
+        if !live.ready { fail("it is NotReady"); }
+        // An image's tag may name a variant after the version.
+        tag.starts_with(live.version) && live.heartbeat != heartbeat
+    }, #{ timeout: cluster.timeout });
+}
+
+private fn await_others(cluster, node) {
+    if node.role == "controlplane" {
+        survey::await_healthy(cluster, cluster.nodes.filter(|other| other.role == "controlplane" && other.name != node.name));
+    }
+}
+
+// Gives each of these nodes its config, but for the images of the `kept` components.
+private fn configure(cluster, nodes, kept) {
+    let done = [];
+    for node in nodes {
+        let config = configs::keeping(cluster, node, kept);
+        if is_known(config) && config == node.config { continue; }
+        done.push(step(`Configure ${node.name}`, || {
+            await_others(cluster, node);
+            let before = objects::find(cluster.api, node.name)?.heartbeat;
+            let applied = apply(cluster, node, config);
+            if cluster.planning { return node; }
+            let kubelet = |text| from_yaml_all(text).find(|document| "kind" !in document).machine.get("kubelet");
+            let restarts = applied.rebooted || kubelet.call(config) != kubelet.call(node.config);
+            await_back(cluster, node + #{ config: config }, if restarts && applied.changed { before });
+            node + #{ config: config }
+        }));
+    }
+    survey::updated(cluster, done)
+}
+
+// A config names the installer only once the node has been upgraded with it, so it also records the extensions.
+private fn upgrade_talos(cluster, nodes) {
+    let published = false;
+    for node in nodes {
+        let wanted = configs::keeping(cluster, node, []);
+        let repository = configs::parts(if is_known(wanted) { configs::images(wanted).get("install") } else { cluster.installer }).repository;
+        let reinstall = configs::parts(configs::images(node.config).get("install")).repository != repository;
+        if !reinstall && node.seen.version in [(), cluster.talos_version] { continue; }
+        if !published { retry(|| talos_publish_schematic(cluster.extensions)); }
+        published = true;
+        step(`Upgrade ${node.name}`, || {
+            await_others(cluster, node);
+            // Talos's own drain gives up on a disruption budget. A sole node's pods have nowhere to go.
+            if cluster.nodes.len() > 1 { objects::drain(cluster, node.name); }
+            let before = objects::find(cluster.api, node.name)?.heartbeat;
+            talos_upgrade(survey::target(cluster, node), `${repository}:${cluster.talos_version}`, #{ reinstall: reinstall, timeout: cluster.timeout });
+            await_back(cluster, node, before);
+            objects::uncordon(cluster, objects::find(cluster.api, node.name));
+        });
+    }
+}
+
+// Talos first. Then all API servers, the other components of the control planes, and last the kubelets.
+fn update(cluster) {
+    let live = |cluster| cluster.nodes.filter(|node| node.config != () && is_known(node.public_address));
+    let planes = |cluster| live.call(cluster).filter(|node| node.role == "controlplane");
+    upgrade_talos(cluster, live.call(cluster));
+    if configs::is_upgrading(cluster) && !cluster.planning {
+        cluster = configure(cluster, planes.call(cluster), ["controllerManager", "scheduler", "proxy", "kubelet"]);
+        cluster = configure(cluster, planes.call(cluster), ["kubelet"]);
+    }
+    configure(cluster, live.call(cluster), []);
+}
