@@ -51,17 +51,19 @@ private fn build(p, checked, first) {
     let site = step("Network and firewall", || network::ensure(p, checked.nodes, checked.zone));
     let spec = first.call(checked.spec, cluster::with_defaults(machines::describe(p, site, checked.nodes)));
     if spec == () { return; }
+    let nodes = checked.nodes;
+    if spec.restored { nodes = machines::after_restore(nodes, access::api(spec, machines::live_servers()).registered); }
 
     addons::expect_charges(p, checked.manifests);
     let deploy = |live| {
         addons::apply(live, p, site.network);
         cluster::apply_manifests(live, p, checked.manifests);
     };
-    let with_stand_in = machines::with_stand_in(p, checked.nodes);
+    let with_stand_in = machines::with_stand_in(p, nodes);
     if with_stand_in != () {
         cluster::converge(spec, machines::describe(p, site, with_stand_in), deploy);
     }
-    cluster::converge(spec, machines::describe(p, site, checked.nodes), deploy);
+    cluster::converge(spec, machines::describe(p, site, nodes), deploy);
     network::remove_unused(p, site);
 }
 

@@ -212,6 +212,16 @@ fn default_bytes() -> usize {
 }
 
 #[derive(Deserialize, JsonSchema)]
+struct KeepSecret {
+    /// The name that it is stored under.
+    name: String,
+    /// The secret.
+    content: String,
+    /// What needs it after the deployment is gone, such as backups. `destroy` then keeps all its secrets.
+    needed_for: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
 struct Keep {
     /// The name that it is stored under.
     name: String,
@@ -261,8 +271,10 @@ fn register_state(registry: &mut Registry) {
         Primitive::read("keep_secret", "Saves a secret in local state, in place of any of that name.")
             .positional(&["name", "content"])
             .example(r#"keep_secret("api-key", "from-elsewhere")"#)
-            .runs(|call, Keep { name, content }| async move {
-                call.deployment().await?.keep_secret(&name, &content)
+            .runs(|call, KeepSecret { name, content, needed_for }| async move {
+                let deployment = call.deployment().await?;
+                deployment.keep_secret(&name, &content)?;
+                needed_for.map_or(Ok(()), |purpose| deployment.outlive_destroy(purpose))
             }),
     );
     registry.add(
@@ -277,6 +289,15 @@ fn register_state(registry: &mut Registry) {
             .example(r#"state_file("notes.txt", "hello")"#)
             .takes_placeholders()
             .runs(state_file),
+    );
+    registry.add(
+        Primitive::read(
+            "has_state_file",
+            "Whether `state_file` has saved this file since the last `destroy`.",
+        )
+        .positional(&["name"])
+        .example(r#"has_state_file("notes.txt")"#)
+        .runs(|call, Name { name }| async move { Ok(call.deployment().await?.has_file(&name)) }),
     );
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::try_join_all;
 
-use crate::{Call, Change, Charge, Dispatcher, Effect, Error, Identity, Result, Value};
+use crate::{Call, Change, Charge, Dispatcher, Effect, Error, Event, Identity, Result, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retention {
@@ -129,9 +129,9 @@ impl Dispatcher {
             holdings.push((provider.clone(), provider.owned_in_full(self.identity()).await?));
         }
         self.perform(Effect::Delete, "destroy".to_owned(), |call| remove(call, holdings)).await?;
-        // A generated secret may be the only key to data that stays.
-        let keep_secrets = !self.report.lock().kept.is_empty();
-        deployment.erase(keep_secrets)
+        let data_remains = !self.report.lock().kept.is_empty();
+        deployment.erase(data_remains)?.into_iter().for_each(|kept| self.emit(Event::Log(kept)));
+        Ok(())
     }
 }
 

@@ -47,8 +47,13 @@ fn install(cluster, node) {
     let arch = node.seen.arch;
     let asset = #{ amd64: "k3s", arm64: "k3s-arm64", arm: "k3s-armhf" }[arch];
     let binary = cluster.distribution.binaries[0];
-    release::place(cluster, node, asset, binary, "0755");
-    if cluster.airgap != () {
+    if cluster.airgap == () {
+        release::place(cluster, node, asset, binary, "0755");
+    } else {
+        // The live binary stays until its successor is known to be the right version.
+        release::place(cluster, node, asset, `${binary}.new`, "0755");
+        release::require_version(cluster, node, [`${binary}.new`]);
+        ssh_exec(node, ["mv", `${binary}.new`, binary], #{ sudo: true, label: `replace ${binary}` });
         release::place_images(cluster, node, `k3s-airgap-images-${arch}`);
     }
     release::run_installer(cluster, node, #{

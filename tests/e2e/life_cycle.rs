@@ -160,6 +160,9 @@ async fn a_config_change_restarts_only_its_role_and_one_server_at_a_time() {
         .untouched(run(&lived.site, &three_with("cluster_cidr: 10.50.0.0/16")))
         .await
         .fails(&["cluster-cidr cannot change"]);
+    let with_new_servers =
+        three_with("cluster_cidr: 10.50.0.0/16").replace("count: 3", "count: 3, server_type: cx33");
+    lived.site.untouched(run(&lived.site, &with_new_servers)).await.fails(&["cluster-cidr cannot change"]);
 }
 
 #[tokio::test]
@@ -245,7 +248,50 @@ async fn a_backup_restores_in_place_and_onto_new_machines_with_no_local_state() 
     std::fs::remove_dir_all(site.path("state")).unwrap();
     act("restore --yes").await.ok();
     lived.assert_intact(&FIVE_NODES, 3);
+    let world = site.world();
+    for name in FIVE_NODES {
+        assert_eq!(world.node(name)["provider_id"], format!("hcloud://{}", world.server(name)["id"]));
+    }
     plan(site, THREE).await.ok();
+}
+
+#[tokio::test]
+async fn a_restore_from_the_wrong_file_leaves_the_cluster_as_it_was() {
+    let lived = Lived::start(THREE).await;
+    lived.site.write("notes.txt", "hello");
+    let restore =
+        lived.site.flow("run", "hetzner_k3s.rhai", THREE, "restore --yes --set backup_file=notes.txt");
+    restore.await.fails(&["earlier data again"]);
+    lived.assert_intact(&FIVE_NODES, 3);
+    lived.site.untouched(run(&lived.site, THREE)).await.ok();
+}
+
+#[tokio::test]
+async fn a_sole_server_restores_onto_a_new_machine() {
+    let params = "{name: c, pools: {w: {count: 1}}, backup_file: b.tar}";
+    let lived = Lived::start(params).await;
+    let site = &lived.site;
+    site.flow("run", "hetzner_k3s.rhai", params, "backup").await.ok();
+    site.lose_server("c-server-1").await;
+    site.flow("run", "hetzner_k3s.rhai", params, "restore --yes").await.ok();
+    lived.assert_intact(&["c-server-1", "c-w-1"], 1);
+    let world = site.world();
+    assert_eq!(
+        world.node("c-server-1")["provider_id"],
+        format!("hcloud://{}", world.server("c-server-1")["id"])
+    );
+}
+
+#[tokio::test]
+async fn a_changed_chart_is_awaited_and_an_unset_version_keeps_the_live_one() {
+    let site = Site::start().await;
+    run(&site, "{name: c, pools: {}}").await.ok();
+    let changed = run(&site, "{name: c, pools: {}, csi: {version: 2.24.2}}").await.ok();
+    let job = site
+        .kube(&changed, "kubectl_get", r#""Job", "helm-install-hcloud-csi", #{ namespace: "kube-system" }"#)
+        .await;
+    assert_eq!(job["status"]["succeeded"], 1);
+    site.untouched(run(&site, "{name: c, pools: {}}")).await.ok();
 }
 
 #[tokio::test]
@@ -253,6 +299,11 @@ async fn losing_the_only_server_does_not_quietly_give_an_empty_cluster() {
     let lived = Lived::start("name: c").await;
     lived.site.lose_server("c-server-1").await;
     lived.site.untouched(run(&lived.site, "name: c")).await.fails(&["no server holds the data", "restore"]);
+    for worker in ["c-workers-1", "c-workers-2"] {
+        lived.site.lose_server(worker).await;
+    }
+    let unasked = lived.site.flow("run", "hetzner_k3s.rhai", "name: c", "");
+    lived.site.untouched(unasked).await.fails(&["new, empty cluster", "--yes"]);
 }
 
 #[tokio::test]
@@ -270,6 +321,11 @@ async fn scheduled_snapshots_reach_the_servers_and_their_keys_stay_secret() {
     let keys = ["etcd-snapshot-schedule-cron", "etcd-s3-folder", "etcd-s3-secret-key"];
     assert_eq!(keys.map(|key| &config[key]), ["0 * * * *", "c", "marker-secret"]);
     assert!(!(shown + &site.world().0.to_string()).contains("marker-"));
+
+    let token = site.node_file("c-server-1", "/var/lib/rancher/k3s/server/token").unwrap();
+    let said = destroy(&site, "name: c").await.ok().says(&["for the snapshots in S3"]).stderr;
+    let kept = said.split_whitespace().find_map(|word| word.strip_suffix("state.json,")).unwrap();
+    assert!(site.read(&format!("{kept}state.json")).contains(token.trim().rsplit(':').next().unwrap()));
 }
 
 #[tokio::test]

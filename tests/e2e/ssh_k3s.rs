@@ -82,19 +82,24 @@ async fn a_k3s_that_khost_did_not_install_is_touched_only_when_adopted() {
     site.eval(
         r#"ssh_download("root@10.1.0.1", "https://get.k3s.io", "/root/install.sh");
            ssh_exec("root@10.1.0.1", "sh /root/install.sh server --node-name s1 --secrets-encryption",
-               #{ env: #{ INSTALL_K3S_VERSION: "v1.35.9+k3s1" } });"#,
+               #{ env: #{ INSTALL_K3S_VERSION: "v1.35.9+k3s1", NO_PROXY: "10.0.0.0/8" } });"#,
     )
     .await;
+    let agent_token = || site.node_file(SERVER, "/var/lib/rancher/k3s/server/agent-token").unwrap();
+    let password_before = agent_token().rsplit(':').next().unwrap().to_owned();
     let ca = site.world().cluster()["ca_fingerprint"].clone();
     site.untouched(khost(&site, "run", TWO_HOSTS)).await.fails(&["did not install", "adopt"]);
     site.untouched(khost(&site, "destroy", TWO_HOSTS)).await.fails(&["did not install", "adopt"]);
-    site.untouched(khost(&site, "run", &format!("{TWO_HOSTS}adopt: true")))
-        .await
-        .fails(&["secrets-encryption", "would be lost"]);
+    site.untouched(khost(&site, "run", &format!("{TWO_HOSTS}adopt: true"))).await.fails(&[
+        "secrets-encryption",
+        "NO_PROXY",
+        "would be lost",
+    ]);
 
-    khost(&site, "run", &format!("{TWO_HOSTS}adopt: true\nserver_config: {{secrets-encryption: true}}"))
+    khost(&site, "run", &format!("{TWO_HOSTS}adopt: true\nservice: {{env: {{NO_PROXY: 10.0.0.0/8}}}}\nserver_config: {{secrets-encryption: true}}"))
         .await
         .ok();
+    assert!(agent_token().ends_with(&password_before), "k3s would not start again with another");
     let world = site.world();
     world.assert_healthy(&["s1", "w1"], 1);
     assert_eq!(
@@ -138,6 +143,14 @@ async fn hosts_behind_a_jump_host_join_through_the_registration_address() {
     assert_eq!(site.read(".ssh/known_hosts").lines().count(), 3);
     assert!(site.sim.change_host_key("bastion.example.com"));
     site.untouched(khost(&site, "run", &params)).await.fails(&["bastion.example.com", "host key"]);
+}
+
+#[tokio::test]
+async fn naming_another_sole_server_does_not_quietly_found_a_second_cluster() {
+    let site = Site::start().await;
+    khost(&site, "run", "servers: [root@10.1.0.1]").await.ok();
+    let moved = site.flow("run", "ssh_k3s.rhai", "servers: [root@10.1.0.2]", "");
+    site.untouched(moved).await.fails(&["new, empty cluster"]);
 }
 
 #[tokio::test]

@@ -148,6 +148,17 @@ impl Deployment {
         })
     }
 
+    pub fn outlive_destroy(&self, needed_for: String) -> Result<()> {
+        self.update(|record| {
+            record.secrets_needed_for = Some(needed_for);
+            Ok(())
+        })
+    }
+
+    pub fn has_file(&self, name: &str) -> bool {
+        is_label(name) && self.folder.join(name).exists()
+    }
+
     /// The path of a private file beside the state. Its folder exists, except in a plan.
     pub fn file_path(&self, name: &str) -> Result<PathBuf> {
         if !is_label(name) || name == FILE_NAME {
@@ -180,18 +191,24 @@ impl Deployment {
         Ok(files::read_text(&path)?.trim().to_owned())
     }
 
-    pub(crate) fn erase(&self, keep_secrets: bool) -> Result<()> {
+    /// A generated secret may be the only key to data that stays. Gives a line that says where those are kept.
+    pub(crate) fn erase(&self, data_remains: bool) -> Result<Option<String>> {
         if self.read_only || !self.folder.exists() {
-            return Ok(());
+            return Ok(None);
         }
+        let needed_for = self.record.lock().secrets_needed_for.clone();
+        let needed_for = needed_for.or(data_remains.then(|| "the data that remains".to_owned()));
         let erase = || -> std::io::Result<()> {
-            if !keep_secrets {
+            if needed_for.is_none() {
                 return std::fs::remove_dir_all(&self.folder);
             }
             let paths = std::fs::read_dir(&self.folder)?.flatten().map(|entry| entry.path());
             paths.filter(|path| !path.ends_with(FILE_NAME)).try_for_each(std::fs::remove_file)
         };
-        erase().map_err(|cause| Error::failed(format!("cannot remove {}: {cause}", self.folder.display())))
+        erase()
+            .map_err(|cause| Error::failed(format!("cannot remove {}: {cause}", self.folder.display())))?;
+        let path = self.folder.join(FILE_NAME);
+        Ok(needed_for.map(|purpose| format!("kept the secrets in {}, for {purpose}", path.display())))
     }
 }
 

@@ -31,6 +31,9 @@ pub struct Record {
     pub accounts: BTreeSet<String>,
     pub invocation: Option<Invocation>,
     pub secrets: BTreeMap<String, String>,
+    /// What still needs the secrets once the deployment is destroyed.
+    #[serde(default)]
+    pub secrets_needed_for: Option<String>,
 }
 
 impl Record {
@@ -43,6 +46,7 @@ impl Record {
             accounts: BTreeSet::new(),
             invocation: None,
             secrets: BTreeMap::new(),
+            secrets_needed_for: None,
         }
     }
 

@@ -15,9 +15,15 @@ fn save_kubeconfig(found) {
         endpoints.push(endpoint.call(name, node.public_address));
     }
     if endpoints.is_empty() { return; }
-    // An S3 snapshot is useless without the token, so it must outlive the servers.
-    keep_secret("server-token", survey::parse_token(cluster.token).password);
+    keep_tokens(cluster);
     state_file("kubeconfig", kubeconfig_for(cluster.kubeconfig, #{ name: cluster.name, endpoints: endpoints }))
+}
+
+// A snapshot is useless without the tokens, so those of a cluster with snapshots in S3 outlive it.
+fn keep_tokens(cluster) {
+    let needed_for = if cluster.config.server.get("etcd-s3") == true { "the snapshots in S3" };
+    keep_secret("server-token", survey::parse_token(cluster.token)?.password ?? cluster.token, #{ needed_for: needed_for });
+    keep_secret("agent-token", cluster.agent_password);
 }
 
 fn announce(found) {

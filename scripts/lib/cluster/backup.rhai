@@ -53,15 +53,20 @@ fn check_file(file) {
     if !file_exists(file) { fail(`backup_file: there is no file ${file}`); }
 }
 
-// Reads one of khost's backups, or a bare snapshot (such as one from S3) with the token from local state.
+// Reads one of khost's backups, or a bare snapshot (such as one from S3) with the tokens from local state.
 private fn open(spec, file) {
     let entries = read_archive(file);
     if entries == () {
         let token = env("KHOST_CLUSTER_TOKEN") ?? stored_secret("server-token");
-        if token == () { fail(`${file} is a bare snapshot, which needs the cluster's token`, #{ remedy: "set KHOST_CLUSTER_TOKEN" }); }
+        let agent_token = env("KHOST_AGENT_TOKEN") ?? stored_secret("agent-token");
+        if token == () || agent_token == () {
+            fail(`${file} is not one of khost's backups, and a bare snapshot needs the cluster's tokens`, #{
+                remedy: "set KHOST_CLUSTER_TOKEN, and KHOST_AGENT_TOKEN (to the same, if the cluster had no agent token)",
+            });
+        }
         return #{
-            path: file, sha256: file_sha256(file), snapshot_name: file.split("/")[-1], version: (), token: token,
-            agent_token: generate_secret("agent-token"),
+            path: file, sha256: file_sha256(file), snapshot_name: file, version: (), token: token,
+            agent_token: survey::parse_token(agent_token)?.password ?? agent_token,
         };
     }
     if "backup.json" !in entries || "snapshot" !in entries { fail(`${file} is not a backup that khost made`); }
@@ -93,13 +98,12 @@ fn restore(spec, machines, file) {
         token: survey::parse_token(backup.token)?.password ?? backup.token, agent_password: backup.agent_token,
         endpoint: machines.endpoint.call(),
     };
-    keep_secret("server-token", found.cluster.token);
     let first = found.nodes.find(|node| node.role == "server");
     // The name's ending tells whether the snapshot is compressed.
     let path = `${paths::data(cluster)}/khost/${backup.snapshot_name.split("/")[-1]}`;
     members::lease(found.nodes + found.surplus);
     ssh_upload(first, backup.path, path, #{ sha256: backup.sha256 });
-    step("Restore", || reset(found, first, false, [`--cluster-reset-restore-path=${path}`, "--etcd-s3=false"]));
+    step("Restore", || reset(found, machines, first, path));
     ssh_remove_file(first, path);
     spec
 }
@@ -110,36 +114,53 @@ fn recover(spec, machines) {
     guards::hosts(found.cluster, found.nodes.filter(|node| node.seen != ()));
     let survivor = survey::holders(found.nodes).get(0);
     if survivor == () { guards::refuse("no declared server has the cluster's data", "run the `restore` action with a backup"); }
-    if found.cluster.api != () && survivor.seen.marker?.restoring != true {
+    if found.cluster.api != () && survivor.seen.marker?.restoring == () {
         guards::refuse("the cluster has its quorum, so there is nothing to recover", "run the flow, which replaces lost nodes");
     }
     confirm([#{ action: "delete", kind: "etcd members other than", name: survivor.name }]);
     if found.cluster.planning { deferred(`reset etcd to ${survivor.name} alone`); return; }
     members::lease(found.nodes + found.surplus);
     let ready = stages::with_release(found, machines);
-    step("Recover", || reset(ready, survivor, true, []));
+    step("Recover", || reset(ready, machines, survivor, ()));
     spec
 }
 
-// Makes `first` the only member. The data of the other servers is set aside, not deleted.
-private fn reset(found, first, keep_data, arguments) {
+// Makes `first` the only member, with the snapshot's data or else its own. Old data is set aside, not deleted,
+// and that of the other servers is not touched until the reset has worked.
+private fn reset(found, machines, first, snapshot) {
     let cluster = survey::with_servers(found.cluster, found.nodes, []) + #{ peers: [] };
     let data = paths::server_data(cluster);
-    let aside = `${data}.before-${time_stamp()}`;
+    // An interrupted restore has already chosen a place, and what is there is the data from before it.
+    let aside = first.seen.marker?.restoring ?? `${data}.before-${time_stamp()}`;
     let seen = (found.nodes + found.surplus).filter(|node| node.seen?.marker != () || node.seen?.installed == true);
-    let is_server = |node| node.seen.role == "server";
+    let others = seen.filter(|node| node.name != first.name);
+    let other_servers = others.filter(|node| node.seen.role == "server");
 
-    first = machine::mark(cluster, first, #{ restoring: true, started: () });
-    first = machine::stop(cluster, first);
-    parallel(seen.filter(|node| node.name != first.name), |node| {
-        let stopped = machine::mark(cluster, if is_server.call(node) { machine::stop(cluster, node) } else { node }, #{ started: () });
-        if is_server.call(node) { set_aside(stopped, data, aside); }
-    });
-    if !keep_data { set_aside(first, data, aside); }
-    first = machine::configure(cluster, first);
-    ssh_remove_file(first, `${data}/db/reset-flag`);
-    ssh_exec(first, machine::program(cluster, cluster.distribution.name, ["server", "--cluster-reset"] + arguments), #{
-        sudo: true, timeout: cluster.timeout, label: "reset etcd",
+    first = machine::stop(cluster, machine::mark(cluster, first, #{ restoring: aside, started: () }));
+    parallel(other_servers, |node| machine::stop(cluster, node));
+    try {
+        let arguments = ["server", "--cluster-reset"];
+        if snapshot != () {
+            move_data(first, `if [ -e "$2" ]; then rm -rf "$1"; else mkdir -p "$1" && mv "$1" "$2"; fi`, data, aside);
+            arguments += [`--cluster-reset-restore-path=${snapshot}`, "--etcd-s3=false"];
+        }
+        first = machine::configure(cluster, first);
+        ssh_remove_file(first, `${data}/db/reset-flag`);
+        ssh_exec(first, machine::program(cluster, cluster.distribution.name, arguments), #{
+            sudo: true, timeout: cluster.timeout, label: "reset etcd",
+        });
+    } catch (error) {
+        if snapshot == () { throw error; }
+        move_data(first, `if [ -e "$2" ]; then rm -rf "$1" && mv "$2" "$1"; fi`, data, aside);
+        machine::mark(cluster, first, #{ restoring: () });
+        let before = survey::take(cluster, machines);
+        if before.cluster.founded { rollout::revive(stages::with_release(before, machines).cluster, survey::holders(before.nodes + before.surplus)); }
+        fail(error.message, #{ remedy: "the servers have their earlier data again; check the file and its tokens" });
+    }
+    access::keep_tokens(cluster);
+    parallel(others, |node| {
+        machine::mark(cluster, node, #{ started: () });
+        if node.seen.role == "server" { move_data(node, `if [ -e "$2" ]; then rm -rf "$1"; elif [ -e "$1" ]; then mv "$1" "$2"; fi`, data, aside); }
     });
     first = machine::inspect(cluster, machine::launch(cluster, first));
     cluster = survey::with_credentials(cluster, [first]);
@@ -152,9 +173,9 @@ private fn reset(found, first, keep_data, arguments) {
     parallel(successors, |node| {
         if node.name == first.name { objects::forget_password(cluster, node.name) } else { objects::unregister(cluster, node.name) }
     });
-    machine::mark(cluster, first, #{ restoring: false });
+    machine::mark(cluster, first, #{ restoring: () });
 }
 
-private fn set_aside(node, data, aside) {
-    ssh_exec(node, ["sh", "-c", `if [ -e "$1" ]; then mv "$1" "$2"; fi`, "sh", data, aside], #{ sudo: true, label: `move ${data} aside` });
+private fn move_data(node, command, data, aside) {
+    ssh_exec(node, ["sh", "-c", command, "sh", data, aside], #{ sudo: true, label: `move data between ${data} and ${aside}` });
 }

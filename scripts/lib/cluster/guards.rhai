@@ -17,7 +17,7 @@ fn check(found) {
     let cluster = found.cluster;
     let seen = (found.nodes + found.surplus).filter(|node| node.seen != ());
     hosts(cluster, found.nodes.filter(|node| node.seen != ()));
-    if seen.some(|node| node.seen.marker?.restoring == true) {
+    if seen.some(|node| node.seen.marker?.restoring != ()) {
         refuse("a restore of this cluster was interrupted", "run the `restore` action again");
     }
     if !cluster.founded { return founding(found); }
@@ -59,7 +59,11 @@ fn is_foreign(cluster, node) {
 // Adopting rewrites the unit and config.yaml, so whatever those set must be in the parameters.
 private fn adoption(cluster, node) {
     if node.seen.role != node.role { return [`${node.name}: it runs as ${node.seen.role}, and is declared as ${node.role}`]; }
-    let keys = (from_yaml(machine::text(node, paths::config(cluster)) ?? "{}") ?? #{}).keys();
+    if node.role == "server" && !node.seen.has_data {
+        return [`${node.name}: its data is not in ${paths::server_data(cluster)}, and another datastore or data-dir cannot be adopted`];
+    }
+    let live = from_yaml(machine::text(node, paths::config(cluster)) ?? "{}") ?? #{};
+    let keys = live.keys();
     let command = matches(node.seen.unit_text ?? "", `(?s)\nExecStart=(.*)`)?[1] ?? "";
     for word in command.split() {
         let flag = matches(word, "^'?--([a-z][-a-z0-9]*)");
@@ -68,7 +72,22 @@ private fn adoption(cluster, node) {
     let carried = config::settings(cluster, node).keys()
         + ["agent-token", "cluster-init", "node-label", "node-taint", "server", "token", "token-file"];
     if !cluster.tls_names.is_empty() { carried.push("tls-san"); }
-    keys.filter(|key| key !in carried).map(|key| `${node.name}: it runs with "${key}", which would be lost; set it in ${node.role}_config`)
+    let problems = keys.filter(|key| key !in carried)
+        .map(|key| `${node.name}: it runs with "${key}", which would be lost; set it in ${node.role}_config`);
+
+    let variables = #{};
+    for line in (node.seen.unit_env ?? "").split("\n") {
+        let parts = matches(line, `^(\w+)=['"]?([^'"]*)`);
+        if parts != () { variables[parts[1]] = parts[2]; }
+    }
+    let kept = (cluster.service?.env ?? #{}).keys() + ["K3S_AGENT_TOKEN", "K3S_NODE_NAME", "K3S_TOKEN", "K3S_URL"];
+    for name in variables.keys().filter(|name| name !in kept) {
+        problems.push(`${node.name}: it runs with the variable ${name}, which would be lost; set it in service.env`);
+    }
+    let known_as = matches(command, `--node-name[\s='\\]+([-a-z0-9.]+)`)?[1] ?? live.get("node-name")
+        ?? variables.get("K3S_NODE_NAME") ?? node.seen.facts.hostname.to_lower();
+    if known_as != node.name { problems.push(`${node.name}: its cluster knows it as ${known_as}; give it that name`); }
+    problems
 }
 
 private fn founding(found) {
@@ -80,6 +99,11 @@ private fn founding(found) {
     if !orphans.is_empty() && silent.is_empty() {
         refuse(`no server holds the data of the cluster that ${names(orphans)} joined, and a new one would be empty`,
             "run the `restore` action with a backup, or destroy the deployment to start again");
+    }
+    if silent.is_empty() && has_state_file("kubeconfig") {
+        let detail = "no declared server holds its data, so a new, empty cluster takes its name; `restore` brings back a backup";
+        warn(`cluster ${found.cluster.name}: ${detail}`);
+        confirm([#{ action: "delete", kind: "kubeconfig of cluster", name: found.cluster.name, detail: detail }]);
     }
 }
 
@@ -114,12 +138,14 @@ private fn versions(cluster, holders, seen) {
 
 private fn settings(cluster, holders) {
     let distribution = cluster.distribution;
-    let keys = distribution.fixed_keys + ["node-ip", "node-name"];
-    if holders.len() > 1 { keys += distribution.matched_keys; }
+    let shared_keys = distribution.fixed_keys;
+    // A sole server can restart with other settings, unless another has to join it first.
+    if holders.len() > 1 || holders[0].surplus || holders[0].replace != () { shared_keys += distribution.matched_keys; }
     let problems = [];
-    for node in holders.filter(|node| !node.surplus && node.replace == ()) {
+    for node in holders {
+        let keys = shared_keys + if node.surplus || node.replace != () { [] } else { ["node-ip", "node-name"] };
         let live = from_yaml(machine::text(node, paths::config(cluster)) ?? "{}") ?? #{};
-        let wanted = config::settings(cluster, node);
+        let wanted = config::settings(cluster, node + #{ role: "server" });
         // What another installer left unset is at its default, which need not be spelt the same.
         for key in keys.filter(|key| live.get(key) != wanted.get(key) && (key in live || node.seen.marker != ())) {
             let problem = `${key} cannot change from "${live.get(key)}" to "${wanted.get(key)}" on a live cluster`;
@@ -149,6 +175,12 @@ private fn departures(found, holders) {
         refuse(`protected from deletion: ${names(guarded)}`, "first run with `protect: false` and the servers as they are");
     }
     if leaving.is_empty() || cluster.api == () { return; }
+    let registered = found.registered;
+    let out_of_reach = leaving.filter(|node| node.seen == () && node.ssh != () && registered.get(node.name)?.ready == true);
+    if !out_of_reach.is_empty() && !cluster.planning {
+        refuse(`${names(out_of_reach)} still runs but cannot be reached, and would join etcd again once removed`,
+            "make it reachable, or shut it down");
+    }
     let servers = found.nodes.filter(|node| node.role == "server");
     if holders.len() == 1 && servers.len() == 1 && servers[0].name == holders[0].name && servers[0].replace != ()
         && !cluster.planning {

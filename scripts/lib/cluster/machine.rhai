@@ -4,6 +4,7 @@
 
 import "lib/cluster/config" as config;
 import "lib/cluster/paths" as paths;
+import "lib/cluster/release" as release;
 
 // Sets `node.seen`. It stays () in a plan, for a machine that cannot be looked at yet.
 fn inspect(cluster, node) {
@@ -26,8 +27,9 @@ fn inspect(cluster, node) {
     for folder in distribution.unit_folders {
         for role in ["server", "agent"] { unit_files[`${folder}/${distribution.units[role]}.service`] = role; }
     }
+    texts += unit_files.keys() + unit_files.keys().map(|path| `${path}.env`);
     // Hashing the large binary would be slow, so the version is asked of it instead.
-    let files = ssh_files(node, texts + databases + hashed + unit_files.keys(), #{ read: texts + unit_files.keys() });
+    let files = ssh_files(node, texts + databases + hashed, #{ read: texts });
 
     let marker = if files[texts[0]].exists { from_json(files[texts[0]].content) };
     let has_data = databases.some(|path| files[path].exists);
@@ -43,7 +45,8 @@ fn inspect(cluster, node) {
         role: role,
         installed: installed,
         unit_text: if unit_file != () { files[unit_file].content },
-        version: if installed { installed_version(cluster, node) ?? marker?.installed },
+        unit_env: if unit_file != () { files[`${unit_file}.env`].get("content") },
+        version: if installed { release::version_of(node, program(cluster, distribution.name, [])) ?? marker?.installed },
         has_data: has_data,
         has_identity: files[paths::node_password()].exists,
         has_rival: files[rival].exists,
@@ -63,11 +66,6 @@ fn program(cluster, name, arguments) {
     let folders = cluster.distribution.binaries.map(|path| path.split_rev("/", 2)[1]);
     let path = folders.reduce(|all, folder| `${folder}:${all}`, "/usr/sbin:/usr/bin:/sbin:/bin");
     ["env", `PATH=${path}`, name] + arguments
-}
-
-private fn installed_version(cluster, node) {
-    let command = program(cluster, cluster.distribution.name, ["--version"]);
-    matches(ssh_exec(node, command, #{ read_only: true, check: false }).stdout, `version (v\S+)`)?[1]
 }
 
 // Whether it has never been part of a cluster, or has lost what made it so.
@@ -116,7 +114,7 @@ private fn write_files(node, files) {
 fn mark(cluster, node, changes) {
     let fresh = #{
         format: 1, role: node.seen.role, installed: (), started: (), api_names: [], static_pods: [],
-        leaving: false, restoring: false, protect: false,
+        leaving: false, restoring: (), protect: false,
     };
     let marker = (node.seen.marker ?? fresh) + #{ deployment: cluster.name, flow: cluster.flow } + changes;
     if marker != node.seen.marker {
@@ -141,13 +139,7 @@ fn install(cluster, node) {
     }
     node = mark(cluster, node, #{ started: () });
     cluster.distribution.install.call(cluster, node);
-    if cluster.airgap != () && !cluster.planning {
-        let version = installed_version(cluster, node);
-        if version != () && version != cluster.version {
-            fail(`${cluster.airgap} holds ${version}, and the cluster is to run ${cluster.version}`,
-                #{ remedy: `set ${cluster.distribution.name}_version to the version in that folder` });
-        }
-    }
+    release::require_version(cluster, node, program(cluster, cluster.distribution.name, []));
     node.seen.version = cluster.version;
     node.seen.enabled = false;
     mark(cluster, node, #{ installed: cluster.version })

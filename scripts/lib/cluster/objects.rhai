@@ -29,6 +29,7 @@ private fn summary(object) {
         revision: object.metadata.resourceVersion,
         labels: labels,
         taints: spec.get("taints") ?? [],
+        provider_id: spec.get("providerID"),
         cordoned: spec.get("unschedulable") ?? false,
         cordoned_by_khost: global::CORDONED in annotations,
         record: from_json(annotations.get(global::RECORD) ?? "null"),

@@ -48,6 +48,20 @@ fn place_images(cluster, node, stem) {
     }
 }
 
+fn version_of(node, program) {
+    matches(ssh_exec(node, program + ["--version"], #{ read_only: true, check: false }).stdout, `version (v\S+)`)?[1]
+}
+
+// A local folder holds whatever was put there, so its version is known only once a node has run it.
+fn require_version(cluster, node, program) {
+    if cluster.airgap == () || cluster.planning { return; }
+    let version = version_of(node, program);
+    if version != () && version != cluster.version {
+        fail(`${cluster.airgap} holds ${version}, and the cluster is to run ${cluster.version}`,
+            #{ remedy: `set ${cluster.distribution.name}_version to the version in that folder` });
+    }
+}
+
 fn run_installer(cluster, node, variables) {
     let path = `${paths::data(cluster)}/khost/install.sh`;
     ssh_write_file(node, path, cluster.release.installer, #{ mode: "0700" });

@@ -8,10 +8,12 @@ import "lib/cluster/survey" as survey;
 // The API is down, so no restart can make it worse: start every server that has data, together, as quorum needs.
 fn revive(cluster, holders) {
     parallel(holders, |node| {
-        if node.surplus || node.replace != () {
+        // An upgrade waits for its snapshot and its turn, unless this server is already in the middle of one.
+        let as_it_is = if node.seen.marker?.started == () { cluster } else { cluster + #{ version: node.seen.version } };
+        if node.surplus || node.replace != () || (as_it_is.version != cluster.version && machine::lacks_release(as_it_is, node)) {
             ssh_service(node, cluster.distribution.units.server, #{ state: "started", timeout: cluster.timeout });
         } else {
-            machine::launch(cluster, node);
+            machine::launch(as_it_is, node);
         }
     });
     if cluster.planning { return; }
@@ -40,18 +42,23 @@ fn snapshot(cluster, node, name, arguments) {
 // Restarts those of the members that `is_due`, and returns them. A server that is down already goes first.
 fn servers(cluster, holders, registered, is_due) {
     let due = holders.filter(|node| !node.surplus && node.replace == () && node.name in registered && is_due.call(node));
-    let is_down = |node| !node.seen.active || !registered[node.name].ready;
-    let down = due.filter(is_down);
-    due = down + due.filter(|node| !is_down.call(node));
+    let stopped = due.filter(|node| !node.seen.active);
+    let ailing = due.filter(|node| node.seen.active && !registered[node.name].ready);
+    due = stopped + ailing + due.filter(|node| node.seen.active && registered[node.name].ready);
 
     let not_begun = holders.all(|node| node.seen.version != cluster.version && node.seen.version != ());
-    if !due.is_empty() && not_begun {
+    if not_begun && !holders.is_empty() {
         snapshot(cluster, holders.find(|node| node.seen.active) ?? holders[0], "before-upgrade", []);
     }
     let done = [];
     for node in due {
         let others = holders.filter(|other| other.name != node.name && other.name in registered);
-        if done.len() >= down.len() { members::await_healthy(cluster, others); }
+        if done.len() >= stopped.len() + ailing.len() {
+            members::await_healthy(cluster, others);
+        } else if node.seen.active && !cluster.planning {
+            // Its Node is NotReady, but its etcd may still vote.
+            parallel(others, |other| members::await_api(cluster, other));
+        }
         done.push(step(`Restart ${node.name}`, || restart(cluster, node)));
     }
     if !done.is_empty() { members::await_healthy(cluster, [done[-1]]); }

@@ -57,10 +57,11 @@ fn inspect(spec, machines) {
         found
     };
     let found = with_release(look.call(), machines);
-    if !found.cluster.founded || !needs_lease(found) { return found; }
+    if !found.nodes.some(|node| node.role == "server" && node.seen != ()) && !found.cluster.founded { return found; }
+    if !needs_lease(found) { return found; }
 
     members::lease(found.nodes + found.surplus);
-    if found.cluster.api == () { rollout::revive(found.cluster, holders(found)); }
+    if found.cluster.founded && found.cluster.api == () { rollout::revive(found.cluster, holders(found)); }
     if found.cluster.planning { return found; }
     // Another operator may have finished between the first look and the lease.
     let again = look.call();
@@ -220,7 +221,8 @@ fn remove_surplus(found, machines) {
 
 fn await_workloads(cluster) {
     if cluster.planning { return; }
-    parallel(cluster.workloads, |workload| kubectl_wait(cluster.api, workload.kind, #{
-        name: workload.name, namespace: "kube-system", rolled_out: true, timeout: cluster.timeout,
-    }));
+    parallel(cluster.workloads, |workload| {
+        let done = if workload.kind == "Job" { #{ conditions: ["Complete"] } } else { #{ rolled_out: true } };
+        kubectl_wait(cluster.api, workload.kind, done + #{ name: workload.name, namespace: "kube-system", timeout: cluster.timeout });
+    });
 }

@@ -78,7 +78,7 @@ private fn without_machine(cluster, machines, inspected, registered) {
     parallel(strays, |live| {
         let node = #{
             name: live.name, role: if live.is_member { "server" } else { "agent" }, surplus: true, exists: false, ssh: (),
-            replace: (), seen: (), address: (),
+            replace: (), seen: (), address: (), interface: (), config: #{},
         };
         inspect_if_reachable(cluster, recall.call(node, live.record?.host))
     })
@@ -113,20 +113,22 @@ fn with_credentials(cluster, holders) {
     if source == () {
         // The founder is still starting, and has only the token that it was given.
         let given = from_yaml(machine::text(holders[0], paths::joining(cluster)) ?? "{}").get("token");
-        return cluster + #{ token: mark_secret(given), agent_password: configured_agent_password(cluster, holders[0]) };
+        return cluster + #{ token: mark_secret(given), agent_password: configured_agent_password(cluster, holders[0]) ?? given };
     }
     let token = server_token(cluster, source);
     let agent = parse_token(machine::text(source, `${paths::server_data(cluster)}/agent-token`));
     cluster.ca_pin = token.pin;
     cluster.token = `${token.pin}::server:${token.password}`;
-    cluster.agent_password = if agent?.user == "node" { agent.password } else { configured_agent_password(cluster, source) };
+    // A cluster made without an agent token keeps to its one password: a server whose password file is newer
+    // than etcd's copy refuses to start.
+    cluster.agent_password = if agent?.user == "node" { agent.password } else { configured_agent_password(cluster, source) ?? token.password };
     cluster.kubeconfig = machine::text(source, paths::kubeconfig(cluster));
     cluster
 }
 
 private fn configured_agent_password(cluster, node) {
     let settings = from_yaml(machine::text(node, paths::config(cluster)) ?? "{}") ?? #{};
-    mark_secret(settings.get("agent-token")) ?? generate_secret("agent-token")
+    mark_secret(settings.get("agent-token"))
 }
 
 // The API as served by one node. The SSH connection carries it, so it needs no port of its own.

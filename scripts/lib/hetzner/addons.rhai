@@ -20,6 +20,9 @@ fn spec(p) {
         server.disable.push("local-storage");
         workloads += [#{ kind: "Deployment", name: "hcloud-csi-controller" }, #{ kind: "DaemonSet", name: "hcloud-csi-node" }];
     }
+    for addon in ["cloud_controller", "csi"].filter(|addon| p[addon].enabled) {
+        workloads.push(#{ kind: "Job", name: `helm-install-${global::CHARTS[addon].name}` });
+    }
     if server.disable.is_empty() { server.remove("disable"); }
     #{ config: #{ server: server, agent: agent }, workloads: workloads, cloud_controller: p.cloud_controller.enabled }
 }
@@ -39,7 +42,23 @@ fn apply(cluster, p, network) {
         apiVersion: "v1", kind: "Secret", metadata: #{ name: "hcloud", namespace: "kube-system" }, data: #{ token: to_base64(token) },
     };
     if network != () { secret.data.network = to_base64(network); }
-    kubectl_apply(cluster.api, if charts.is_empty() { [] } else { [secret] + charts }, #{ inventory: "addons", timeout: cluster.timeout });
+    let jobs_before = parallel(charts, |chart| install_job(cluster, chart.metadata.name));
+    let objects = if charts.is_empty() { [] } else { [secret] + charts };
+    let applied = kubectl_apply(cluster.api, objects, #{ inventory: "addons", timeout: cluster.timeout });
+    if cluster.planning { return; }
+
+    // Until its job is made anew, a changed chart looks as finished as the old one was.
+    for (chart, index) in charts {
+        let name = chart.metadata.name;
+        if applied.objects.some(|object| object.name == name && object.action == "update") {
+            let before = jobs_before[index];
+            wait_until(`the job that updates ${name}`, || install_job(cluster, name) !in [(), before], #{ timeout: cluster.timeout });
+        }
+    }
+}
+
+private fn install_job(cluster, chart) {
+    kubectl_get(cluster.api, "Job", `helm-install-${chart}`, #{ namespace: "kube-system" })?.metadata?.uid
 }
 
 private fn chart(cluster, pinned, given, values) {

@@ -39,7 +39,20 @@ private fn outdated(node, server) {
         `${server.server_type} becomes ${node.server_type}`
     } else if server.location !in node.allowed_locations && server.requested_location !in node.allowed_locations {
         `it moves from ${server.location} to ${node.location}`
+    } else if node.get("misnamed_server") == server.id {
+        "its restored Node is tied to an earlier server"
     }
+}
+
+// A Node's provider id cannot change, and the server that restored the data cannot delete its own Node.
+// So when that is a new server, it is replaced once the others have joined.
+fn after_restore(nodes, registered) {
+    let live = live_by_name();
+    nodes.map(|node| {
+        let id = live[node.name].id;
+        let tied_to = registered.get(node.name)?.provider_id;
+        if tied_to != () && tied_to != `hcloud://${id}` { node + #{ misnamed_server: id } } else { node }
+    })
 }
 
 fn describe(p, site, nodes) {
@@ -90,7 +103,7 @@ fn with_stand_in(p, nodes) {
     let sole = with_live([nodes[0]])[0];
     if sole.replace == () { return; }
     p.control_plane.count = 2;
-    let widened = layout::nodes(p);
+    let widened = [nodes[0]] + layout::nodes(p).extract(1);
     let stand_in = widened[1].name;
     if live_servers().some(|server| server.name != sole.name && server.name != stand_in) { return; }
     if deployment().planning {
