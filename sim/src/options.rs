@@ -21,6 +21,10 @@ pub struct Options {
     /// Pairs of server type and location that have no capacity.
     pub sold_out: Vec<(String, String)>,
     pub stubs: Vec<Stub>,
+    /// Where the cloud's public addresses start, in place of 127.16.0.0, which no real machine can have.
+    pub public_range: Option<Ipv4Addr>,
+    /// Bodies that the web serves in place of its own, by URL.
+    pub pages: BTreeMap<String, Vec<u8>>,
 }
 
 /// Hetzner's request budget for one project.

@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 use super::Id;
 use super::project::{Call, Kind, ProjectId};
 
+const USUAL_RANGE: Ipv4Addr = Ipv4Addr::new(127, 16, 0, 0);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Version {
@@ -68,11 +70,11 @@ pub struct Pool {
 
 impl Pool {
     /// A freed address is handed out again first, as reuse is what trips up host-key checks.
-    fn take(&mut self) -> Ipv4Addr {
+    fn take(&mut self, range: Ipv4Addr) -> Ipv4Addr {
         self.freed.pop_first().unwrap_or_else(|| {
             let (block, host) = (self.issued / 250, self.issued % 250 + 2);
             self.issued += 1;
-            Ipv4Addr::from_bits(Ipv4Addr::new(127, 16, 0, 0).to_bits() + (block << 8) + host)
+            Ipv4Addr::from_bits(range.to_bits() + (block << 8) + host)
         })
     }
 
@@ -94,8 +96,9 @@ impl Pool {
 
 impl Call<'_> {
     pub fn allocate_ipv4(&mut self, kind: Kind, id: Id) -> Ipv4Addr {
+        let range = self.world.options.public_range.unwrap_or(USUAL_RANGE);
         let pool = &mut self.world.hetzner.public_addresses;
-        let address = pool.take();
+        let address = pool.take(range);
         pool.holders.insert(address, (self.project, kind, id));
         address
     }

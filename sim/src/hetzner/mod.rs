@@ -37,6 +37,7 @@ pub use controllers::*;
 pub(crate) use error::status_of;
 pub use project::{Kind, ProjectId, Tokens};
 pub(crate) use routing::{internet_source, route};
+pub use servers::running_machines;
 
 use crate::machine::MachineId;
 use project::Project;

@@ -176,10 +176,8 @@ impl Resource for Server {
     }
 }
 
-/// Writes the server's image to its disk: a new machine, switched off.
-pub fn install(call: &mut Call, id: Id) -> Result<()> {
-    let server = call.servers.get(id)?;
-    let spec = machine::Spec {
+fn machine_spec(server: &Row<Server>) -> machine::Spec {
+    machine::Spec {
         name: server.name.clone(),
         arch: server.server_type.arch(),
         image: server.disk_content().into(),
@@ -187,7 +185,19 @@ pub fn install(call: &mut Call, id: Id) -> Result<()> {
         private: server.plugged().map(|(network, attachment)| attachment.nic(network)).collect(),
         authorized_keys: server.authorized_keys.clone(),
         user_data: server.user_data.clone(),
-    };
+    }
+}
+
+/// What each running server was ordered with, and the interfaces that it has now.
+pub fn running_machines(world: &World) -> BTreeMap<MachineId, machine::Spec> {
+    let servers = world.hetzner.projects.iter().flat_map(|project| project.servers.iter());
+    let running = servers.filter(|server| server.status == Status::Running);
+    running.filter_map(|server| Some((server.machine?, machine_spec(server)))).collect()
+}
+
+/// Writes the server's image to its disk: a new machine, switched off.
+pub fn install(call: &mut Call, id: Id) -> Result<()> {
+    let spec = machine_spec(call.servers.get(id)?);
     let machine = machine::create(call.world, spec);
     call.world.hetzner.servers_by_machine.insert(machine, (call.project, id));
     let server = call.servers.get_mut(id)?;

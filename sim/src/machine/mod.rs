@@ -74,7 +74,7 @@ pub struct Nic {
     pub mac: String,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
     pub name: String,
     pub arch: Arch,

@@ -24,6 +24,9 @@ const USUAL_CALLER: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 7);
 
 /// The body at `url`, or the HTTP status of the refusal.
 pub fn get(world: &mut World, from: Origin, url: &str) -> Result<Vec<u8>, u16> {
+    if let Some(body) = world.options.pages.get(url) {
+        return Ok(body.clone());
+    }
     let uri = url.parse::<Uri>().map_err(|_| 400_u16)?;
     let (host, path) = (uri.host().unwrap_or_default(), uri.path());
     if ["ip.hetzner.com", "ipv4.icanhazip.com", "api.ipify.org"].contains(&host) {
