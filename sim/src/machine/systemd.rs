@@ -36,6 +36,9 @@ pub struct Unit {
     /// The file and its drop-ins as systemd last read them.
     loaded: Option<String>,
     pub invocation: String,
+    /// How often systemd has restarted it after a failure.
+    #[serde(default)]
+    pub restarts: u64,
     /// Whether what runs is the cluster model's.
     runs_k3s: bool,
     /// Seconds since the epoch, and the line.
@@ -151,6 +154,13 @@ impl Machine {
             .collect()
     }
 
+    /// Whether it failed and systemd will try again, so that it still shows as activating.
+    pub(super) fn awaits_restart(&self, unit: &str) -> bool {
+        let retries = |policy: String| ["always", "on-failure"].contains(&&*policy);
+        self.unit_state(unit) == UnitState::Failed
+            && self.settings(unit, "Restart").pop().is_some_and(retries)
+    }
+
     pub(super) fn needs_reload(&self, unit: &str) -> bool {
         self.definition(unit) != self.unit_on_disk(unit)
     }
@@ -201,6 +211,15 @@ pub fn restart(world: &mut World, id: MachineId, name: &str) {
     launch(world, id, name);
 }
 
+/// Ends the pause after a failure, if the unit is in one.
+pub fn retry(world: &mut World, id: MachineId, name: &str) {
+    let machine = world.machines.existing(id);
+    if machine.awaits_restart(name) {
+        machine.units.entry(name.into()).or_default().restarts += 1;
+        restart(world, id, name);
+    }
+}
+
 fn launch(world: &mut World, id: MachineId, name: &str) {
     let faulty = name != SSH && boot::lateness(world, id, "start", name).is_none();
     let machine = world.machines.existing(id);
@@ -238,9 +257,10 @@ fn launch(world: &mut World, id: MachineId, name: &str) {
 
 pub fn stop(world: &mut World, id: MachineId, name: &str) {
     let machine = world.machines.existing(id);
+    let awaits_restart = machine.awaits_restart(name);
     let Some(unit) = machine.units.get_mut(name) else { return };
     let ran_k3s = std::mem::take(&mut unit.runs_k3s);
-    if unit.state.is_running() {
+    if unit.state.is_running() || awaits_restart {
         unit.state = UnitState::Inactive;
         machine.journal(name, format!("Stopped {}.", file_name(name)));
     }

@@ -7,7 +7,7 @@ use super::super::{Machine, UnitState, boot};
 use super::{Call, Options, Ran, Stop, fail, instant};
 
 const SYSTEMCTL_OPTIONS: &str = "no-block now q|quiet no-pager p|property= value";
-const PROPERTIES: &str = "Type Result Id LoadState ActiveState SubState FragmentPath UnitFileState NeedDaemonReload Job InvocationID";
+const PROPERTIES: &str = "Type Result NRestarts Id LoadState ActiveState SubState FragmentPath UnitFileState NeedDaemonReload Job InvocationID";
 
 fn property(machine: &Machine, unit: &str, name: &str) -> Ran<String> {
     let (state, found) = (machine.unit_state(unit), machine.definition(unit).is_some());
@@ -15,6 +15,9 @@ fn property(machine: &Machine, unit: &str, name: &str) -> Ran<String> {
     Ok(match name {
         "Id" => file_name(unit),
         "LoadState" => if found { "loaded" } else { "not-found" }.into(),
+        "ActiveState" if machine.awaits_restart(unit) => "activating".into(),
+        "SubState" if machine.awaits_restart(unit) => "auto-restart".into(),
+        "NRestarts" => machine.units.get(unit).map_or(0, |unit| unit.restarts).to_string(),
         "ActiveState" => by_state(["inactive", "activating", "active", "failed"]),
         "SubState" => by_state(["dead", "start", "running", "failed"]),
         "Result" => by_state(["success", "success", "success", "exit-code"]),
@@ -40,6 +43,8 @@ fn show(call: &mut Call, options: &Options, unit: &str) -> Ran<()> {
         let value = property(call.system.machine(), unit, name)?;
         call.line(if options.has("value") { value } else { format!("{name}={value}") })?;
     }
+    // The pause between restarts lasts until the next look, so a crash loop costs nothing while nobody watches.
+    systemd::retry(call.system.world, call.system.id, unit);
     Ok(())
 }
 
@@ -65,6 +70,7 @@ fn control(call: &mut Call, options: &Options, verb: &str, unit: &str) -> Ran<()
     let machine = call.system.machine();
     let (state, enabled, stale) =
         (machine.unit_state(unit), machine.is_enabled(unit), machine.needs_reload(unit));
+    let awaits_restart = machine.awaits_restart(unit);
     if machine.definition(unit).is_none() && state == UnitState::Inactive {
         return match verb {
             "enable" | "disable" => {
@@ -76,7 +82,7 @@ fn control(call: &mut Call, options: &Options, verb: &str, unit: &str) -> Ran<()
     }
     let changes = match verb {
         "start" => !state.is_running(),
-        "stop" | "try-restart" => state.is_running(),
+        "stop" | "try-restart" => state.is_running() || awaits_restart,
         "enable" | "disable" => stale || enabled != (verb == "enable"),
         "reset-failed" => state == UnitState::Failed,
         "reload" if !state.is_running() => return fail(1, format!("{file} is not active, cannot reload.")),

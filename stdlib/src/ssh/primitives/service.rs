@@ -1,7 +1,7 @@
 //! systemd units.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use khost_host::{Call, Error, ErrorKind, Primitive, Progress, Registry, Result, Seconds};
 use schemars::JsonSchema;
@@ -12,7 +12,9 @@ use crate::ssh::remote::Job;
 use crate::ssh::{Remote, Ssh};
 
 const PROPERTIES: &str =
-    "LoadState,ActiveState,SubState,UnitFileState,NeedDaemonReload,InvocationID,Job,Type,Result";
+    "LoadState,ActiveState,SubState,UnitFileState,NeedDaemonReload,InvocationID,Job,Type,Result,NRestarts";
+/// A unit with `Restart=always` never counts as failed. At k3s's pace, this many failures take over a minute.
+const MOST_RESTARTS: u64 = 15;
 
 pub(super) fn register(registry: &mut Registry, ssh: &Arc<Ssh>) {
     registry.add(
@@ -122,19 +124,22 @@ async fn service(ssh: Arc<Ssh>, call: Call, input: Service) -> Result<Changed> {
         }
         let change = update(&unit.remote, "service", unit.name).detail(verbs.join(", "));
         let Some(permit) = call.permit(change).await? else { return Ok(Changed { changed }) };
-        // A unit's invocation id shows whether a restart whose answer was lost has happened.
+        // A unit's invocation id shows whether a restart whose answer was lost has happened,
+        // except in a crash loop, where it changes by itself.
+        let before = if seen.get("SubState") == "auto-restart" { "any" } else { seen.get("InvocationID") };
         let script = r#"
             unit=$1; before=$2; shift 2;
             for verb in "$@"; do
                 case $verb in
                     daemon-reload) systemctl daemon-reload;;
                     enable|disable) systemctl "$verb" "$unit";;
-                    restart) if [ "$(systemctl show -p InvocationID --value "$unit")" != "$before" ];
+                    restart) if [ "$before" != any ] &&
+                        [ "$(systemctl show -p InvocationID --value "$unit")" != "$before" ];
                         then verb=start; fi; systemctl "$verb" --no-block "$unit";;
                     *) systemctl "$verb" --no-block "$unit";;
                 esac;
             done"#;
-        let arguments = [&[unit.name, seen.get("InvocationID")], &verbs[..]].concat();
+        let arguments = [&[unit.name, before], &verbs[..]].concat();
         unit.remote
             .run(Job::write(permit, format!("change the unit {}", unit.name), script, &arguments))
             .await?;
@@ -165,6 +170,7 @@ impl Unit<'_> {
     async fn wait(&self, state: State, timeout: Seconds) -> Result<()> {
         let verb = if state == State::Stopped { "stop" } else { "start" };
         let subject = format!("{} on {}", self.name, self.remote.name());
+        let restarts_before = OnceLock::new();
         let look = || async {
             let seen = match self.look().await {
                 Err(error) if error.kind == ErrorKind::Unreachable => {
@@ -173,8 +179,14 @@ impl Unit<'_> {
                 seen => seen?,
             };
             let summary = format!("{} ({})", seen.get("ActiveState"), seen.get("SubState"));
+            let count: u64 = seen.get("NRestarts").parse().unwrap_or(0);
+            let restarts = count.saturating_sub(*restarts_before.get_or_init(|| count));
             if seen.has_reached(state) {
                 Ok(Progress::Done(()))
+            } else if restarts >= MOST_RESTARTS {
+                Err(Error::failed(format!(
+                    "{subject} did not start, and keeps failing ({restarts} restarts)"
+                )))
             } else if seen.has_reached(State::Stopped) {
                 Err(Error::failed(format!("{subject} did not start, and is {summary}")))
             } else {

@@ -157,6 +157,21 @@ async fn an_edited_unit_is_reloaded_restarted_once_and_its_failure_shows_the_jou
 }
 
 #[tokio::test]
+async fn a_crash_loop_ends_the_wait_and_a_few_crashes_do_not() {
+    let bench = Bench::start().await;
+    let (run, path) = (bench.apply(), "/etc/systemd/system/app.service");
+    let set = |state| json!([ROOT, "app", { "state": state }]);
+    let unit = UNIT.replace("[Install]", "Restart=always\n[Install]");
+    run.ok("ssh_write_file", json!([ROOT, path, unit.replace("sleep", "false")])).await;
+    assert_says(&run.error("ssh_service", set("started")).await, "keeps failing");
+    assert_eq!(run.ok("ssh_service_status", json!([ROOT, "app"])).await["state"], "activating");
+
+    run.ok("ssh_write_file", json!([ROOT, path, unit])).await;
+    inject(&bench, "fail,service=node,method=start,count=3");
+    run.ok("ssh_service", set("restarted")).await;
+}
+
+#[tokio::test]
 async fn a_host_behind_a_jump_host_is_provisioned_with_both_keys_checked() {
     for changed in ["gate.example", NODE] {
         let bench = Bench::start().await;
