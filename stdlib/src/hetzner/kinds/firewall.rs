@@ -69,8 +69,7 @@ fn tcp() -> String {
 }
 
 fn port_range(text: &str) -> Option<std::ops::RangeInclusive<u16>> {
-    let (low, high) =
-        if text == "any" { ("1", "65535") } else { text.split_once('-').unwrap_or((text, text)) };
+    let (low, high) = text.split_once('-').unwrap_or((text, text));
     let range = low.parse().ok()?..=high.parse().ok()?;
     (*range.start() > 0 && !range.is_empty()).then_some(range)
 }
@@ -91,6 +90,9 @@ impl Rule {
     fn normalise(&mut self) -> Vec<String> {
         let mut problems = Vec::new();
         self.description.take_if(|text| text.is_empty());
+        if self.port.as_deref() == Some("any") {
+            self.port = Some("1-65535".to_owned());
+        }
         match (matches!(&*self.protocol, "tcp" | "udp"), self.port.as_deref()) {
             (true, None) => problems.push(format!("port: {} needs a port, a range or `any`", self.protocol)),
             (true, Some(port)) if port_range(port).is_none() && !unknown::in_text(port) => {

@@ -48,7 +48,7 @@ pub(super) async fn create(hetzner: Arc<Hetzner>, call: Call, spec: Spec) -> Res
             session.outdate_attachments();
         }
     } else if let (Some(live), Some(network)) = (&job.live, &parts.network)
-        && live.link_to(network.id()).is_none()
+        && live.private_net.is_empty()
         && let Ok(location) = offer.location(&live.location.name)
     {
         subnet::provide(&session, network, &location.zone, spec.address()).await?;
@@ -59,7 +59,7 @@ pub(super) async fn create(hetzner: Arc<Hetzner>, call: Call, spec: Spec) -> Res
     let mut result =
         job.finish(|| planned(&spec, &parts, planned_site.expect("only an order leaves no server")));
     let later = |field| unknown::placeholder(format!("{}.{field}", spec.name));
-    if let Some(link) = link {
+    if let Some(link) = link.filter(|link| link.is_some() || call.planning()) {
         let address = || spec.address().map_or_else(|| later("private_ip"), |ip| ip.to_string());
         result.details.private_ip = Some(link.as_ref().map_or_else(address, |link| link.ip.clone()));
         result.details.private_mac = Some(link.map_or_else(|| later("private_mac"), |link| link.mac_address));
@@ -130,9 +130,10 @@ impl<'a> Order<'a> {
             Wrapped::Foreign => spec.user_data.clone(),
             Wrapped::Full => {
                 session.call.warn(format!(
-                    "the user_data of server {} leaves no room for a host key, so SSH cannot verify it by itself",
-                    spec.name
-                ));
+                    "the user_data of server {} leaves no room for a host key, so khost will not log in to it",
+ spec.name));
+                // No key has this fingerprint, so a stranger on that address is not trusted on first use.
+                marks.insert(HOST_KEY.to_owned(), "none".to_owned());
                 spec.user_data.clone()
             }
         };

@@ -37,7 +37,7 @@ pub struct Spec {
     /// Locations to try in order, each with all types, when Hetzner has no capacity.
     #[serde(default)]
     fallback_locations: Vec<String>,
-    /// A private network to attach it to. One with no subnet gets one.
+    /// A private network to attach it to. One with no subnet gets one. Left out, nothing is detached.
     pub network: Option<Reference>,
     /// A fixed address in that network.
     #[schemars(with = "Option<String>")]
@@ -51,6 +51,7 @@ pub struct Spec {
     #[serde(default)]
     pub ssh_keys: Vec<Reference>,
     /// Up to 32,768 bytes for its first boot. Every process on it can read this for life, so it must hold no secret.
+    /// khost adds a one-time SSH host key to any format of cloud-init's. With other data it cannot know the host key.
     #[serde(default)]
     pub user_data: String,
     /// Its labels.
@@ -165,6 +166,7 @@ impl Spec {
         let image = live.image.as_ref().filter(|image| image.id.to_string() != self.image);
         let group = |name: Option<&String>| name.map_or("none".to_owned(), String::clone);
         let link = parts.network.as_ref().and_then(|network| live.link_to(network.id()));
+        let other_network = parts.network.as_ref().filter(|_| link.is_none() && !live.private_net.is_empty());
         let other_data =
             live.labels.get(USER_DATA).is_some_and(|hash| *hash != user_data::hash(&self.user_data));
         let other_address = |primary: &Option<Resolved<PrimaryIp>>, actual: &Option<String>| {
@@ -184,6 +186,7 @@ impl Spec {
             ),
             link.zip(self.address())
                 .and_then(|(link, ip)| difference("private_ip", &link.ip, &ip.to_string())),
+            other_network.map(|network| format!("it is in another network than {}", network.name)),
             difference("public_ipv4", &live.public_net.ipv4.ip.is_some(), &self.public_ipv4),
             difference("public_ipv6", &live.public_net.ipv6.ip.is_some(), &self.public_ipv6),
             other_address(&parts.primary_ipv4, &live.public_net.ipv4.ip),
@@ -213,7 +216,7 @@ impl Spec {
             let body = RemoveFromResourcesRequest { remove_from: vec![on_server(live.id)] };
             steps.push(Step::new("firewalls", firewall.action("remove_from_resources", body)));
         }
-        if let Some(network) = parts.network.as_ref().filter(|network| live.link_to(network.id()).is_none()) {
+        if let Some(network) = parts.network.as_ref().filter(|_| live.private_net.is_empty()) {
             let ip = self.address().map(|ip| ip.to_string());
             let body = AttachServerToNetworkRequest { ip, ..AttachServerToNetworkRequest::new(network.id()) };
             steps.push(Step::new("network", live.action("attach_to_network", body)));

@@ -4,6 +4,7 @@ mod arguments;
 mod budget;
 mod every_kind;
 mod faults;
+mod host_keys;
 mod removal;
 mod servers;
 
