@@ -160,9 +160,9 @@ pub(super) fn register(registry: &mut Registry, hetzner: &Arc<Hetzner>) {
             .runs_with(catalogue, |it, _, Nothing {}| async move { it.prices().await.cloned() }),
     );
     registry.add(
-        Primitive::read("hetzner_problems", "Why these servers cannot be ordered, with suggestions; empty when all can.")
+        Primitive::read("hetzner_problems", "Why these servers cannot be ordered; empty when all can.")
             .positional(&["orders"])
-            .example(r#"hetzner_problems([#{ path: "web", server_type: "cx23", location: "fsn1", image: "ubuntu-24.04" }])"#)
+            .example(r#"hetzner_problems([#{ path: "web", server_type: "cx23", location: "fsn1" }])"#)
             .runs_with(hetzner, problems),
     );
     registry.add(

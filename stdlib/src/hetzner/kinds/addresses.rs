@@ -144,7 +144,8 @@ async fn create_primary(hetzner: Arc<Hetzner>, call: Call, input: Create) -> Res
     if job.live.is_none() {
         // The request model always names an assignee type, and this address has no assignee.
         let body = serde_json::json!({
-            "name": input.name, "type": input.version, "location": location, "auto_delete": false, "labels": job.new_labels,
+            "name": input.name, "type": input.version, "location": location,
+            "auto_delete": false, "labels": job.new_labels,
         });
         job.create(body).await?;
     }

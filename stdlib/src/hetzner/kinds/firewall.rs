@@ -242,7 +242,9 @@ async fn create(hetzner: Arc<Hetzner>, call: Call, input: Create) -> Result<Desc
 pub(super) fn register(registry: &mut Registry, hetzner: &Arc<Hetzner>) {
     registry.add(
         Primitive::write("create_firewall", "Makes a firewall, or brings its rules and labels up to date.")
-            .example(r#"create_firewall(#{ name: "web", rules: [#{ port: 443, source_ips: ["0.0.0.0/0", "::/0"] }] })"#)
+            .example(
+                r#"create_firewall(#{ name: "web", rules: [#{ port: 443, source_ips: ["0.0.0.0/0"] }] })"#,
+            )
             .takes_placeholders()
             .runs_with(hetzner, create),
     );

@@ -304,10 +304,16 @@ async fn create(hetzner: Arc<Hetzner>, call: Call, mut input: Create) -> Result<
 
 pub(super) fn register(registry: &mut Registry, hetzner: &Arc<Hetzner>) {
     registry.add(
-        Primitive::write("create_load_balancer", "Makes a load balancer, or brings its type, services, targets and labels up to date.")
-            .example(r#"create_load_balancer(#{ name: "web", location: "fsn1", services: [#{ listen_port: 80 }], target_labels: #{ role: "web" } })"#)
-            .takes_placeholders()
-            .runs_with(hetzner, create),
+        Primitive::write(
+            "create_load_balancer",
+            "Makes a load balancer, or brings its type, services, targets and labels up to date.",
+        )
+        .example(
+            r#"create_load_balancer(#{ name: "web", location: "fsn1",
+    services: [#{ listen_port: 80 }], target_labels: #{ role: "web" } })"#,
+        )
+        .takes_placeholders()
+        .runs_with(hetzner, create),
     );
     add_lookups!(registry, hetzner, LoadBalancer, "load_balancer", "load balancer", "web");
 }

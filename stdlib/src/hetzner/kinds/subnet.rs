@@ -283,8 +283,11 @@ async fn delete(hetzner: Arc<Hetzner>, call: Call, input: Delete) -> Result<Dele
 
 pub(super) fn register(registry: &mut Registry, hetzner: &Arc<Hetzner>) {
     registry.add(
-        Primitive::write("create_subnet", "Adds a subnet to one of the deployment's networks, unless it has it.")
-            .example(r#"create_subnet(#{ network: create_network(#{ name: "web", ip_range: "10.0.0.0/16" }), ip_range: "10.0.1.0/24" })"#)
+        Primitive::write("create_subnet", "Adds a subnet to a network, unless it has it.")
+            .example(
+                r#"let web = create_network(#{ name: "web", ip_range: "10.0.0.0/16" });
+create_subnet(#{ network: web, ip_range: "10.0.1.0/24" })"#,
+            )
             .takes_placeholders()
             .runs_with(hetzner, create),
     );
@@ -306,10 +309,14 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        })]
 
         #[test]
-        fn subnets_added_for_addresses_hold_them_and_never_overlap(hosts in prop::collection::vec((0..4u8, 2..255u8), 1..20)) {
+        fn subnets_added_for_addresses_hold_them_and_never_overlap(
+            hosts in prop::collection::vec((0..4u8, 2..255u8), 1..20)
+        ) {
             let mut layout = Layout { ip_range: "10.1.0.0/16".parse().unwrap(), subnets: Vec::new() };
             for (third, fourth) in hosts {
                 let address = Ipv4Addr::new(10, 1, third, fourth);

@@ -182,10 +182,13 @@ async fn create(hetzner: Arc<Hetzner>, call: Call, input: Create) -> Result<Desc
 
 pub(super) fn register(registry: &mut Registry, hetzner: &Arc<Hetzner>) {
     registry.add(
-        Primitive::write("create_volume", "Makes a data volume, or grows, attaches and relabels it. It outlives `destroy` unless asked for.")
-            .example(r#"create_volume(#{ name: "data", size: 10, location: "fsn1", format: "ext4" })"#)
-            .takes_placeholders()
-            .runs_with(hetzner, create),
+        Primitive::write(
+            "create_volume",
+            "Makes a data volume, or grows, attaches and relabels it. `destroy` leaves it unless told.",
+        )
+        .example(r#"create_volume(#{ name: "data", size: 10, location: "fsn1", format: "ext4" })"#)
+        .takes_placeholders()
+        .runs_with(hetzner, create),
     );
     add_lookups!(registry, hetzner, Volume, "volume", "volume", "data");
 }

@@ -75,7 +75,7 @@ fn firewall_hint(live: &Live<Server>, project: &Project) -> Option<String> {
             format!("its firewall ({names}) admits nobody to port {SSH_PORT}; add a rule for your address")
         }
         false => format!(
-            "its firewall ({names}) admits port {SSH_PORT} only from {}; add your address if it is not among them",
+            "its firewall ({names}) admits port {SSH_PORT} only from {}; is your address among them?",
             Vec::from_iter(sources).join(", ")
         ),
     })

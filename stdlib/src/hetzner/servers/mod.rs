@@ -144,7 +144,10 @@ pub(super) fn register(registry: &mut Registry, hetzner: &Arc<Hetzner>) {
             "Makes a server and waits until it runs, or finishes and updates the one of this name. \
              The SSH primitives can reach the result, and know its host key.",
         )
-        .example(r#"create_server(#{ name: "web-1", server_type: "cx23", image: "ubuntu-24.04", location: "fsn1" })"#)
+        .example(
+            r#"create_server(#{ name: "web-1", server_type: "cx23",
+    image: "ubuntu-24.04", location: "fsn1" })"#,
+        )
         .takes_placeholders()
         .runs_with(hetzner, create::create),
     );

@@ -50,8 +50,9 @@ pub struct Spec {
     /// public-key lines or paths. For a live server, use `ssh_authorized_keys`.
     #[serde(default)]
     pub ssh_keys: Vec<Reference>,
-    /// Up to 32,768 bytes for its first boot. Every process on it can read this for life, so it must hold no secret.
-    /// khost adds a one-time SSH host key to any format of cloud-init's. With other data it cannot know the host key.
+    /// Up to 32,768 bytes for its first boot. Every process on it can read this for life, so it must
+    /// hold no secret. khost adds a one-time SSH host key to any format of cloud-init's. With other data,
+    /// SSH trusts the first key that it sees.
     #[serde(default)]
     pub user_data: String,
     /// Its labels.

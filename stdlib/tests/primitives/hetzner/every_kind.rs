@@ -19,26 +19,34 @@ fn script(version: usize) -> Vec<(&'static str, Value)> {
     );
     let rules = pick(
         json!([{ "port": 22, "source_ips": ["198.51.100.7", "::/0"], "description": "ssh" }]),
-        json!([{ "protocol": "icmp", "source_ips": ["0.0.0.0/0"] }, { "direction": "out", "port": "1-1024", "destination_ips": ["10.0.0.0/8"] }]),
+        json!([
+            { "protocol": "icmp", "source_ips": ["0.0.0.0/0"] },
+            { "direction": "out", "port": "1-1024", "destination_ips": ["10.0.0.0/8"] },
+        ]),
     );
     let services = pick(
         json!([{ "listen_port": 1 }, { "listen_port": 2 }]),
         json!([{ "listen_port": 2, "destination_port": 22 }, { "protocol": "http", "listen_port": 80 }]),
     );
     let fixed = json!({
-        "network": "net", "private_ip": "10.0.1.9", "firewalls": [pick(json!("a"), json!("b"))], "placement_group": "spread",
-        "ssh_keys": ["admin"], "primary_ipv4": "mail", "user_data": "#!/bin/sh\necho é", "labels": labels, "protect": protect,
+        "network": "net", "private_ip": "10.0.1.9", "firewalls": [pick(json!("a"), json!("b"))],
+        "placement_group": "spread", "ssh_keys": ["admin"], "primary_ipv4": "mail",
+        "user_data": "#!/bin/sh\necho é", "labels": labels, "protect": protect,
     });
     let balancer = json!({
-        "name": "front", "location": "fsn1", "load_balancer_type": pick(json!("lb11"), json!("lb21")), "network": "net",
-        "private_ip": "10.0.1.200", "services": services, "target_labels": labels, "labels": labels, "protect": protect,
+        "name": "front", "location": "fsn1", "load_balancer_type": pick(json!("lb11"), json!("lb21")),
+        "network": "net", "private_ip": "10.0.1.200", "services": services, "target_labels": labels,
+        "labels": labels, "protect": protect,
     });
     let range = pick(json!("10.0.0.0/16"), json!("10.0.0.0/15"));
-    let volume = json!({ "name": "data", "size": 10 * version, "location": "fsn1", "server": pick(json!(null), json!("one")), "labels": labels, "protect": protect });
+    let volume = json!({
+        "name": "data", "size": 10 * version, "location": "fsn1", "server": pick(json!(null), json!("one")),
+        "labels": labels, "protect": protect,
+    });
     vec![
         (
             "create_network",
-            json!([{ "name": "net", "ip_range": range, "subnets": subnets, "labels": labels, "protect": protect }]),
+            json!([{ "name": "net", "ip_range": range, "subnets": subnets, "protect": protect }]),
         ),
         ("create_subnet", json!([{ "network": "net", "ip_range": "10.0.2.0/24" }])),
         ("create_firewall", json!([{ "name": "a", "rules": rules, "labels": labels }])),
@@ -63,7 +71,7 @@ fn script(version: usize) -> Vec<(&'static str, Value)> {
         ("create_volume", json!([{ "name": "logs", "size": 10, "server": "two", "format": "xfs" }])),
         (
             "create_floating_ip",
-            json!([{ "name": "vip", "server": pick(json!("one"), json!("two")), "labels": labels, "protect": protect }]),
+            json!([{ "name": "vip", "server": pick(json!("one"), json!("two")), "protect": protect }]),
         ),
     ]
 }
@@ -140,9 +148,9 @@ async fn every_request_conforms_to_the_openapi_document() {
     let requests = bench.requests();
     let actions: BTreeSet<&str> =
         requests.iter().filter_map(|it| Some(it["target"].as_str()?.split_once("/actions/")?.1)).collect();
-    let expected = "add_service add_subnet add_target apply_to_resources assign attach attach_to_network change_ip_range \
-                    change_protection change_type delete_service delete_subnet detach poweron remove_from_resources \
-                    remove_target resize set_rules unassign update_service";
+    let expected = "add_service add_subnet add_target apply_to_resources assign attach attach_to_network \
+                    change_ip_range change_protection change_type delete_service delete_subnet detach \
+                    poweron remove_from_resources remove_target resize set_rules unassign update_service";
     assert_eq!(actions, expected.split_whitespace().collect());
 
     let log = std::fs::File::open(bench.file("requests.json", json!(requests).to_string())).unwrap();

@@ -15,7 +15,8 @@ async fn every_format_of_user_data_still_works_and_its_key_is_swapped_in_one_wri
     let script = "#!/bin/sh\necho é > /mark\n";
     let config = "#cloud-config\nwrite_files:\n  - path: /mark\n    content: \"é\\n\"\n";
     let mime = format!(
-        "Content-Type: multipart/mixed; boundary=b\nMIME-Version: 1.0\n\n--b\nContent-Type: text/x-shellscript\n\n{script}\n--b--\n"
+        "Content-Type: multipart/mixed; boundary=b\nMIME-Version: 1.0\n\n\
+         --b\nContent-Type: text/x-shellscript\n\n{script}\n--b--\n"
     );
     let large = format!("{config}#{}", "x".repeat(32_767 - config.len()));
     for user_data in [script, config, &format!("{config}...\n"), &mime, &large] {
@@ -71,7 +72,10 @@ async fn a_timeout_behind_a_firewall_lists_who_may_connect() {
     let caller_ip = "203.0.113.9".parse().ok();
     let bench = Bench::start_with(khost_sim::Options { caller_ip, ..Default::default() }).await;
     let run = bench.apply();
-    let rules = json!([{ "port": "20-25", "source_ips": ["198.51.100.24"] }, { "port": "any", "source_ips": ["192.0.2.0/24"] }]);
+    let rules = json!([
+        { "port": "20-25", "source_ips": ["198.51.100.24"] },
+        { "port": "any", "source_ips": ["192.0.2.0/24"] },
+    ]);
     run.ok("create_firewall", json!([{ "name": "wall", "rules": rules }])).await;
     let mut host =
         run.ok("create_server", server("web", json!({ "firewalls": ["wall"] }))).await["ssh"].clone();
