@@ -20,7 +20,7 @@ use crate::hetzner::labels::{
 use crate::hetzner::project::{Resolved, Session};
 use crate::hetzner::removal::{self, Doomed};
 use crate::hetzner::resource::{Described, Named};
-use crate::ssh::{HostSpec, OneTimeKey};
+use crate::ssh::{CloudServer, HostSpec, OneTimeKey};
 
 pub(super) async fn create(hetzner: Arc<Hetzner>, call: Call, spec: Spec) -> Result<Described<Details>> {
     let catalogue = &hetzner.catalogue;
@@ -133,7 +133,7 @@ impl<'a> Order<'a> {
                     "the user_data of server {} leaves no room for a host key, so khost will not log in to it",
  spec.name));
                 // No key has this fingerprint, so a stranger on that address is not trusted on first use.
-                marks.insert(HOST_KEY.to_owned(), "none".to_owned());
+                marks.insert(HOST_KEY.to_owned(), CloudServer::NO_KEY.to_owned());
                 spec.user_data.clone()
             }
         };

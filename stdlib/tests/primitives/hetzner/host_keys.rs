@@ -64,7 +64,7 @@ async fn user_data_that_leaves_no_room_for_a_key_is_accepted_and_its_server_is_n
     let bench = Bench::start().await;
     let run = bench.apply();
     let made = run.ok("create_server", server("web", json!({ "user_data": user_data }))).await;
-    assert_says(&run.error("ssh_exec", json!([made, "true"])).await, &["host key"]);
+    assert_says(&run.error("ssh_exec", json!([made, "true"])).await, &["host key", "no room"]);
 }
 
 #[tokio::test]
