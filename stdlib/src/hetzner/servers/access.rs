@@ -22,7 +22,7 @@ pub fn host(live: &Live<Server>, project: &Arc<Project>) -> HostSpec {
     let private = || live.private_net.first().map(|link| link.ip.clone());
     let address =
         live.public_net.ipv4.ip.clone().or_else(|| live.ipv6()).or_else(private).unwrap_or_default();
-    let Some(fingerprint) = live.labels.get(HOST_KEY).cloned() else { return HostSpec::new(address) };
+    let fingerprint = live.labels.get(HOST_KEY).map_or(CloudServer::NO_KEY, String::as_str).to_owned();
     let (owner, id, name) = (Arc::downgrade(project), live.id, live.name.clone());
     project.ssh.register_server(CloudServer {
         id: ssh_id(id),

@@ -40,10 +40,10 @@ impl Trust {
         match (pin, target.host_key.as_deref().map(str::trim)) {
             (Some(pin), _) if pin.label != CloudServer::NO_KEY => Ok(Self::Server(pin)),
             (Some(_), None) => Err(Error::refused(format!(
-                "the host key of {} cannot be checked: its user_data left no room to put one there",
+                "the host key of {} cannot be checked: its user_data is not for cloud-init, or left no room for a key",
                 target.name
             ))
-            .remedy("shorten user_data and replace the server, or give its key as host_key")),
+            .remedy("give its key as host_key, or change user_data and replace the server")),
             (_, Some(text)) if text.starts_with("SHA256:") => Ok(Self::Fingerprint(text.to_owned())),
             (_, Some(text)) => PublicKey::from_openssh(text).map(Self::Key).map_err(|_| {
                 Error::invalid(format!("the host_key of {} is not a public key", target.name))

@@ -120,3 +120,16 @@ async fn the_token_is_in_no_request_body_or_event() {
         format!("{:?} {:?} {:?}", run.recorder.events.lock(), bench.requests(), bench.world("servers"));
     assert!(shown.contains("[secret]") && !shown.contains(token));
 }
+
+#[tokio::test]
+async fn a_server_that_could_be_given_no_host_key_is_not_trusted_on_first_use() {
+    let bench = Bench::start().await;
+    let mut random = fastrand::Rng::with_seed(1);
+    let noise: String = std::iter::repeat_with(|| random.alphanumeric()).take(32_700).collect();
+    let run = bench.apply();
+    for (name, user_data) in [("full", format!("#cloud-config\n#{noise}")), ("foreign", "hello".to_owned())] {
+        let made = run.ok("create_server", server(name, json!({ "user_data": user_data }))).await;
+        assert_says(&run.error("ssh_exec", json!([made, "true"])).await, &["cannot be checked", "host_key"]);
+    }
+    assert!(bench.world("log").iter().all(|entry| entry["service"] != "ssh"));
+}
