@@ -89,7 +89,11 @@ pub async fn delete<T: Resource>(
     if T::KIND == Server::KIND {
         session.ssh.forget_server(&servers::ssh_id(live.id));
     }
-    session.insist(permit, live, T::release).await.map_err(failed)?;
+    match session.insist(permit, live, T::release).await {
+        // A firewall goes on listing a deleted server for a while, which its deletion waits out.
+        Err(failure) if !failure.is("firewall_resource_not_found") => return Err(failed(failure)),
+        _ => {}
+    }
     match session.api.perform(permit, &Request::delete(live.path())).await {
         Err(failure) if !failure.is("not_found") => return Err(failed(failure)),
         _ => session.shelf::<T>().put(&live.name, None),

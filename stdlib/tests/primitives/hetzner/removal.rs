@@ -141,3 +141,22 @@ async fn what_is_protected_or_in_use_is_not_deleted() {
     );
     assert_eq!(bench.writes(), writes);
 }
+
+#[tokio::test]
+async fn a_firewall_that_still_lists_a_deleted_server_is_deleted_once_it_lets_go() {
+    let bench = Bench::start().await;
+    bench.once("create_firewall", json!([{ "name": "wall" }])).await;
+    let node = bench.once("create_server", server("node", json!({ "firewalls": ["wall"] }))).await;
+    bench.inject("fail=firewall_resource_not_found,target=*/remove_from_resources,count=all");
+    let wall = format!("/firewalls/{}", bench.world("firewalls")[0]["id"]);
+
+    let run = bench.apply();
+    let server_goes = async {
+        while bench.count("DELETE", &wall) == 0 {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+        run.ok("delete_server", json!([node])).await
+    };
+    tokio::join!(run.ok("delete_firewall", json!(["wall"])), server_goes);
+    assert_eq!(bench.leftovers(), ["ssh_keys"]);
+}
