@@ -3,13 +3,16 @@
 use std::collections::HashSet;
 
 use data_encoding::BASE64;
-use khost_host::{Error, Result, Value, unknown, yaml};
+use khost_host::{Call, Error, Result, Value, unknown, yaml};
 
 use super::discovery::{group_of, segment};
 
 /// Set by the server, and present in an exported object.
 const SERVER_FIELDS: [&str; 6] =
     ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"];
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// Masking takes many times a value's size in memory, and Helm keeps whole releases in Secrets.
+const LONGEST_MASKED: usize = 16 << 10;
 
 /// Empty for anything but text.
 pub(super) fn text(value: &Value) -> &str {
@@ -37,7 +40,14 @@ pub(super) fn label_of(object: &Value) -> String {
     format!("{} {}", text(&object["kind"]), key_of(object))
 }
 
-pub(super) fn without_bookkeeping(mut object: Value) -> Value {
+/// A live object as a script gets it: without bookkeeping, and with a Secret's values masked from now on.
+pub(super) fn for_script(call: &Call, mut object: Value) -> Value {
+    if is_secret(&object) {
+        // What a script decodes from these is masked in turn. kubectl keeps a copy of them in the annotation.
+        let values = object["data"].as_object().into_iter().flat_map(|data| data.values());
+        let values = values.chain([&object["metadata"]["annotations"][LAST_APPLIED]]).map(text);
+        values.filter(|value| value.len() <= LONGEST_MASKED).for_each(|value| call.redactor().add(value));
+    }
     object
         .get_mut("metadata")
         .and_then(Value::as_object_mut)

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::cluster::Request;
-use super::manifest::{self, without_bookkeeping};
+use super::manifest::{self, for_script};
 use super::mirror::is_final;
 use super::{Applied, ApplyOptions, Deletion, Kube, PatchType, Patched, Scope, Target};
 
@@ -70,7 +70,10 @@ pub(super) struct Get {
 pub(super) async fn get(kube: Arc<Kube>, call: Call, Get { object, timeout }: Get) -> Result<Option<Value>> {
     let cluster = kube.open(&call, object.cluster).await?.within(timeout);
     let resource = cluster.resource(&object.kind).await?;
-    Ok(cluster.get(&resource, object.namespace.as_deref(), &object.name).await?.map(without_bookkeeping))
+    Ok(cluster
+        .get(&resource, object.namespace.as_deref(), &object.name)
+        .await?
+        .map(|live| for_script(&call, live)))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -94,7 +97,7 @@ pub(super) async fn list(kube: Arc<Kube>, call: Call, input: List) -> Result<Vec
     let cluster = kube.open(&call, input.cluster).await?.within(input.timeout);
     let all = Scope::new(&cluster.resource(&input.kind).await?, input.namespace.as_deref());
     let scope = Scope { selector: input.selector, field_selector: input.field_selector, ..all };
-    Ok(cluster.list(&scope).await?.into_iter().map(without_bookkeeping).collect())
+    Ok(cluster.list(&scope).await?.into_iter().map(|live| for_script(&call, live)).collect())
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -121,7 +124,7 @@ pub(super) async fn patch(kube: Arc<Kube>, call: Call, input: Patch) -> Result<P
     let resource = cluster.resource(&object.kind).await?;
     let place = (object.namespace.as_deref(), object.name.as_str(), input.subresource.as_deref());
     let patched = cluster.patch(&resource, place, input.patch_type, &input.patch).await?;
-    Ok(Patched { object: without_bookkeeping(patched.object), ..patched })
+    Ok(Patched { object: for_script(&call, patched.object), ..patched })
 }
 
 #[derive(Deserialize, JsonSchema)]

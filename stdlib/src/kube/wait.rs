@@ -7,7 +7,7 @@ use khost_host::{Call, Error, ErrorKind, Progress, Result, Seconds, Value};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::manifest::{items, text, without_bookkeeping};
+use super::manifest::{for_script, items, text};
 use super::mirror::is_final;
 use super::objects::still_there;
 use super::{Cluster, Kube, Objects, Resource, Scope, Target};
@@ -72,7 +72,10 @@ pub(super) async fn wait(kube: Arc<Kube>, call: Call, input: Wait) -> Result<Vec
     let key =
         |name: String| shared.namespace.as_ref().map_or(name.clone(), |space| format!("{space}/{name}"));
     let keys: Option<Vec<String>> = names.map(|names| names.into_iter().map(key).collect());
-    cluster.wait(&what, &shared, &exact, |objects, most| input.test(keys.as_deref(), objects, most)).await
+    let found = cluster
+        .wait(&what, &shared, &exact, |objects, most| input.test(keys.as_deref(), objects, most))
+        .await?;
+    Ok(found.into_iter().map(|live| for_script(&call, live)).collect())
 }
 
 /// The API server may be down when the wait begins, and a custom kind may be yet to come.
@@ -131,7 +134,7 @@ impl Wait {
         if !lacks.is_empty() {
             return Err(lacks);
         }
-        Ok(awaited().filter_map(|key| objects.get(key)).cloned().map(without_bookkeeping).collect())
+        Ok(awaited().filter_map(|key| objects.get(key)).cloned().collect())
     }
 
     fn lack(&self, object: &Value) -> Option<String> {

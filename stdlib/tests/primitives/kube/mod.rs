@@ -59,6 +59,7 @@ scenarios! {
     drain::pods_are_awaited_only_while_their_node_is_ready,
     objects::kinds_are_found_as_kubectl_finds_them,
     objects::a_patch_writes_only_when_it_changes_something,
+    objects::a_secret_is_masked_however_it_is_read,
     objects::a_deletion_asks_and_waits_for_finalizers,
     prune::what_is_no_longer_given_is_pruned_after_asking,
     prune::namespaces_claims_and_definitions_are_pruned_only_by_name,

@@ -75,3 +75,26 @@ pub async fn a_deletion_asks_and_waits_for_finalizers(ground: &Ground) {
     tokio::join!(ground.ok("kubectl_delete", json!(["cm", "held"])), release);
     ground.assert_settled("kubectl_delete", json!(["cm", "held"])).await;
 }
+
+pub async fn a_secret_is_masked_however_it_is_read(ground: &Ground) {
+    let copy =
+        json!({ "kubectl.kubernetes.io/last-applied-configuration": r#"{"stringData":{"key":"hunter2"}}"# });
+    let rest = json!({ "metadata": { "annotations": copy }, "stringData": { "key": "hunter2" } });
+    ground.apply(object("v1", "Secret", "default", "masked", rest)).await;
+    for (name, arguments, place) in [
+        ("kubectl_get", json!(["Secret", "masked"]), ""),
+        ("kubectl_list", json!(["Secret", { "field_selector": "metadata.name=masked" }]), "/0"),
+        ("kubectl_wait", json!(["Secret", { "name": "masked" }]), "/0"),
+        ("kubectl_patch", json!(["Secret", "masked", {}]), "/object"),
+    ] {
+        let run = ground.bench.apply();
+        let found = run.ok(name, on_cluster(arguments)).await;
+        let encoded = &found.pointer(place).unwrap()["data"]["key"];
+        assert_eq!(encoded, "aHVudGVyMg==");
+        run.ok("log", json!([found.to_string()])).await;
+        run.ok("log", json!([run.ok("from_base64", json!([encoded])).await])).await;
+        let shown = format!("{:?}", run.recorder.events.lock());
+        assert!(shown.contains("[secret]"), "{name}: {shown}");
+        assert!(!shown.contains("hunter2") && !shown.contains("aHVudGVyMg"), "{name}: {shown}");
+    }
+}
