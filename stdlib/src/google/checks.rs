@@ -119,6 +119,8 @@ impl Survey {
         self.balancer(spec);
         self.labels_and_taints("control_plane_", &spec.control_plane_labels, &spec.control_plane_taints);
         self.annotations("annotations", &spec.annotations);
+        let has_login = spec.proxy.as_ref().is_some_and(|proxy| proxy.uri.contains('@'));
+        self.require(!has_login, "proxy.uri", "Google accepts no user name or password in it");
     }
 
     fn identity(&mut self, spec: &ClusterSpec) {

@@ -172,11 +172,11 @@ impl Job<'_> {
             _ => false,
         };
         let overtaken = failure.code() == Some(409);
-        if (failure.may_pass() || overtaken || spreading) && retries.again().await {
-            Ok(false)
-        } else {
-            Err(failure.into())
-        }
+        let again = match spreading {
+            true => retries.again_while_enabling().await,
+            false => (failure.may_pass() || overtaken) && retries.again().await,
+        };
+        if again { Ok(false) } else { Err(failure.into()) }
     }
 
     async fn follow(&self, operation: Value) -> Result<()> {

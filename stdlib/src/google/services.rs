@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::future::try_join_all;
 use khost_host::{Call, Change, Error, Permit, Primitive, Progress, Registry, Result, Seconds, Value};
@@ -10,7 +9,6 @@ use reqwest::Method;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokio::time::Instant;
 
 use super::failure::{Failure, items, text};
 use super::transport::{Request, Retries};
@@ -20,8 +18,6 @@ const API: &str = "https://serviceusage.googleapis.com/v1";
 const ON_PREM_SERVICE: &str = "gkeonprem.googleapis.com";
 const MOST_TO_READ: usize = 30;
 const MOST_TO_ENABLE: usize = 20;
-/// How long an API that was just enabled may go on saying that it is not.
-const SPREADING: Duration = Duration::from_secs(300);
 /// Service Usage words its passing failures as lasting ones.
 const PASSING: [&str; 3] =
     ["activation or deactivation is in progress", "Precondition check failed", "160009"];
@@ -117,9 +113,10 @@ impl Google {
                 Err(failure) => (failure.may_pass(), Err(failure.into())),
             };
             match outcome {
+                Err(_) if lost && retries.again().await => {}
                 Err(error)
-                    if (lost || PASSING.iter().any(|it| error.message.contains(it)))
-                        && retries.again().await => {}
+                    if PASSING.iter().any(|it| error.message.contains(it))
+                        && retries.again_while_enabling().await => {}
                 outcome => return outcome.map_err(|error| error.context("cannot enable the services")),
             }
         }
@@ -134,7 +131,7 @@ impl Google {
 
     /// Reads from the On-Prem API. `None` means that there is no such thing, or that the project has that API disabled.
     pub(super) async fn look(&self, project: &str, request: &Request) -> Result<Option<Value>> {
-        let start = Instant::now();
+        let mut retries = Retries::default();
         loop {
             let status = match self.transport.read(request).await {
                 Err(Failure::Answered(status)) => status,
@@ -142,17 +139,17 @@ impl Google {
             };
             match status.disabled_in() {
                 None if status.code == 404 => return Ok(None),
-                Some(consumer) if start.elapsed() < SPREADING => {
+                Some(consumer) => {
                     let service = self.on_prem_service(project).await?;
                     if service["state"] == "DISABLED" {
                         return Ok(None);
                     }
-                    if service["parent"] == consumer || consumer == format!("projects/{project}") {
-                        tokio::time::sleep(Duration::from_millis(50) + start.elapsed() / 10).await;
+                    let is_own = service["parent"] == consumer || consumer == format!("projects/{project}");
+                    if is_own && retries.again_while_enabling().await {
                         continue;
                     }
                 }
-                _ => {}
+                None => {}
             }
             return Err(Failure::Answered(status).into());
         }

@@ -78,7 +78,7 @@ pub(super) struct ClusterSpec {
     /// The user that the admin cluster logs in to machines as. Unset: root, or the live one.
     login_user: Option<String>,
     /// The HTTP proxy that machines reach the internet through.
-    proxy: Option<Proxy>,
+    pub proxy: Option<Proxy>,
     /// Annotations of the cluster's record.
     #[serde(default)]
     pub annotations: Labels,
@@ -150,9 +150,9 @@ struct Storage {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Proxy {
+pub(super) struct Proxy {
     /// Its URL.
-    uri: String,
+    pub uri: String,
     /// Names and ranges that are reached directly.
     #[serde(default)]
     no_proxy: Vec<String>,

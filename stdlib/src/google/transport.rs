@@ -7,6 +7,7 @@ use khost_host::{Env, Error, Permit, Result, Value};
 use reqwest::header::CONTENT_LENGTH;
 use reqwest::{Method, RequestBuilder};
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use super::credentials::Credentials;
 use super::failure::{Failure, Status};
@@ -17,6 +18,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
 const TOKEN_MARGIN: Duration = Duration::from_secs(120);
 const MOST_RETRIES: u32 = 8;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const ENABLING: Duration = Duration::from_secs(300);
 
 pub(super) struct Transport {
     env: Env,
@@ -54,16 +56,29 @@ impl Request {
 
 /// Growing pauses between a bounded number of attempts.
 #[derive(Default)]
-pub(super) struct Retries(u32);
+pub(super) struct Retries {
+    made: u32,
+    lagging_since: Option<Instant>,
+}
 
 impl Retries {
     /// Pauses, or says that no attempt is left.
     pub async fn again(&mut self) -> bool {
-        if self.0 == MOST_RETRIES {
+        if self.made == MOST_RETRIES {
             return false;
         }
-        tokio::time::sleep((FIRST_PAUSE * 2_u32.pow(self.0)).mul_f64(0.75 + fastrand::f64() / 2.0)).await;
-        self.0 += 1;
+        tokio::time::sleep((FIRST_PAUSE * 2_u32.pow(self.made)).mul_f64(0.75 + fastrand::f64() / 2.0)).await;
+        self.made += 1;
+        true
+    }
+
+    /// As [`again`](Self::again), for as long as the enabling of a service may take to end or to be felt.
+    pub async fn again_while_enabling(&mut self) -> bool {
+        let waited = self.lagging_since.get_or_insert_with(Instant::now).elapsed();
+        if waited >= ENABLING {
+            return false;
+        }
+        tokio::time::sleep(FIRST_PAUSE + waited / 5).await;
         true
     }
 }

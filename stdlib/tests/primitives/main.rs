@@ -3,6 +3,7 @@
 mod cidr;
 mod cloudinit;
 mod formats;
+mod google;
 mod hetzner;
 mod http;
 mod kube;
