@@ -8,7 +8,8 @@ static SCRIPTS: Dir = include_dir!("$CARGO_MANIFEST_DIR/scripts");
 
 pub fn bundle() -> Bundle {
     let mut files = Vec::new();
-    let mut unseen: Vec<&DirEntry> = SCRIPTS.entries().iter().collect();
+    let mut unseen: Vec<&DirEntry> =
+        SCRIPTS.entries().iter().filter(|entry| !entry.path().starts_with("tests")).collect();
     while let Some(entry) = unseen.pop() {
         unseen.extend(entry.children());
         files.extend(entry.path().to_str().zip(entry.as_file().and_then(|file| file.contents_utf8())));

@@ -43,6 +43,9 @@ pub enum Command {
     Init {
         /// A path, or the name of a bundled script
         script: String,
+        /// Print the file's JSON Schema instead
+        #[arg(long)]
+        schema: bool,
     },
     /// List the bundled scripts, or copy one out to edit it
     Scripts {
@@ -55,6 +58,15 @@ pub enum Command {
     Check {
         /// A path, or the name of a bundled script
         script: String,
+    },
+    /// Run the tests in *_test.rhai and *_test.lua files, each on a fresh simulator
+    Test {
+        /// A test file, or a folder to search
+        #[arg(default_value = ".")]
+        path: PathBuf,
+        /// Run only the tests whose FILE::NAME holds this text
+        #[arg(long, value_name = "TEXT")]
+        filter: Option<String>,
     },
     /// Call primitives at a prompt
     Repl(Repl),
@@ -84,6 +96,13 @@ pub enum Command {
         #[arg(last = true)]
         command: Vec<String>,
     },
+    /// Share a deployment's secrets as a file encrypted with age
+    State {
+        #[command(subcommand)]
+        command: State,
+    },
+    /// Print a script that makes a shell complete khost's commands and options
+    Completions { shell: clap_complete::Shell },
     /// Serve, show or reset the simulated world
     Sim {
         #[command(subcommand)]
@@ -127,6 +146,9 @@ pub struct RunArgs {
     /// With --sim, how long things take: none, realistic or realistic:SCALE
     #[arg(long, value_name = "PROFILE")]
     pub latency: Option<String>,
+    /// Parameters that a test gives as data. They override all others.
+    #[arg(skip)]
+    pub values: serde_json::Map<String, serde_json::Value>,
 }
 
 #[derive(Args)]
@@ -169,6 +191,34 @@ pub enum Scripts {
         name: String,
         #[arg(default_value = ".")]
         folder: PathBuf,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum State {
+    /// Encrypt a deployment's local state for recipients, or else with a passphrase (KHOST_PASSPHRASE, or typed)
+    Export {
+        /// The deployment, as NAME, FLOW/NAME or its id
+        deployment: String,
+        /// An age public key (age1...) that can open the file
+        #[arg(short, long = "recipient", value_name = "KEY")]
+        recipients: Vec<String>,
+        /// A file of such keys, one a line
+        #[arg(short = 'R', long = "recipients-file", value_name = "FILE")]
+        recipient_files: Vec<PathBuf>,
+        /// Where to write it, in place of stdout
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Add an exported deployment to the local state
+    Import {
+        file: PathBuf,
+        /// A file of age private keys, as age-keygen writes it
+        #[arg(short, long = "identity", value_name = "FILE")]
+        identities: Vec<PathBuf>,
+        /// Let the file win where the local secrets differ; those are set aside, not deleted
+        #[arg(long)]
+        replace: bool,
     },
 }
 

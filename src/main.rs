@@ -4,6 +4,7 @@ mod bundle;
 mod cli;
 mod commands;
 mod terminal;
+mod testing;
 mod world;
 
 use std::process::ExitCode;

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use khost_host::{Env, Error, Registry, Result};
-use khost_sim::{Client, Latency, Remarks};
+use khost_sim::{Client, Latency, Remarks, Simulator};
 
 /// Among the variables of `khost sim serve`. It keeps simulated state and host keys apart from real ones.
 pub const SERVED: (&str, &str) = ("KHOST_SIMULATED", "1");
@@ -40,6 +40,10 @@ impl Home {
 
     pub fn simulated_world(&self) -> PathBuf {
         self.0.join("sim/world")
+    }
+
+    pub fn schemas(&self) -> PathBuf {
+        self.0.join("schemas")
     }
 
     pub fn state(&self, simulated: bool) -> PathBuf {
@@ -83,6 +87,11 @@ impl World {
         world.env = world.env.iter().chain([(HELM, &*helm_stand_in()?)]).collect();
         world.simulator = Some(simulator);
         Ok(world)
+    }
+
+    /// On a simulator that this process runs itself.
+    pub fn in_process(real: &Env, simulator: &Simulator, state: PathBuf) -> Self {
+        Self { env: simulated_env(real, &simulator.env(), &state), state, simulated: true, simulator: None }
     }
 
     pub fn registry(&self) -> Result<Arc<Registry>> {

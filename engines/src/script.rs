@@ -68,6 +68,31 @@ impl Script {
             .collect()
     }
 
+    /// Its functions whose names start with `test_`, in the order of the file.
+    pub fn tests(&self) -> Result<Vec<&str>> {
+        let tests = self.main.outline.functions.iter().filter(|function| function.name.starts_with("test_"));
+        tests
+            .map(|test| match test.public && test.parameters == 0 {
+                true => Ok(test.name.as_str()),
+                false => {
+                    let error = Error::invalid(format!("`{}` cannot run as a test", test.name))
+                        .remedy("a test takes no arguments, and is neither private nor local");
+                    Err(self.main.source.blame(error, test.at))
+                }
+            })
+            .collect()
+    }
+
+    /// Runs the top level, and then one of its [`tests`](Self::tests), if given.
+    pub async fn run_test(&self, dispatcher: &Arc<Dispatcher>, test: Option<&str>) -> Result<()> {
+        let test = test.map(str::to_owned);
+        self.interpret(dispatcher, move |interpreter, _, main| {
+            interpreter.execute(main)?;
+            test.map_or(Ok(()), |test| interpreter.call(&test, Vec::new()).map(drop))
+        })
+        .await
+    }
+
     /// The modules of the primitives that it or its imports name. A broken import may name any.
     pub fn modules(&self, registry: &Registry) -> BTreeSet<&'static str> {
         let files = self.library.files();

@@ -25,6 +25,7 @@
 //! Transports ask for a [`Permit`] before they write, and only the dispatcher hands one out. That is
 //! what keeps a plan from changing anything and a deletion from going unasked.
 
+pub mod age;
 mod builtins;
 mod call;
 mod change;

@@ -30,7 +30,8 @@ impl Job {
         let registry = world.registry()?;
         script.check(&registry)?;
         let spec = declared_params(&script, &registry, &world.env).await?;
-        let given = Given::load(&arguments.files, &arguments.sets, spec.as_ref(), &world.env)?;
+        let mut given = Given::load(&arguments.files, &arguments.sets, spec.as_ref(), &world.env)?;
+        khost_host::merge(&mut given.value, arguments.values.clone().into());
         let files = arguments.files.iter().filter_map(|file| std::path::absolute(file).ok()).collect();
         let source = match script.origin() {
             Origin::Bundled(name) => name.to_string(),

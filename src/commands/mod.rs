@@ -1,12 +1,14 @@
 //! One module for each group of commands.
 
 mod access;
-mod job;
+pub mod job;
 mod manual;
 mod repl;
-mod run;
+pub mod run;
 mod scripts;
 mod sim;
+mod state;
+mod test;
 
 use khost_host::{Env, Mode, Result};
 
@@ -30,7 +32,7 @@ pub async fn execute(Cli { command, sim }: Cli, env: Env) -> Result<u8> {
         Command::Destroy { script, options } => {
             run::run(env, sim, Mode::Apply, Goal::Destroy, &script, &options).await.map(|_| 0)
         }
-        Command::Init { script } => scripts::init(&env, &script).await.map(|()| 0),
+        Command::Init { script, schema } => scripts::init(&env, &script, schema).await.map(|()| 0),
         Command::Scripts { command: None } => {
             scripts::list();
             Ok(0)
@@ -40,6 +42,12 @@ pub async fn execute(Cli { command, sim }: Cli, env: Env) -> Result<u8> {
         }
         Command::Doc(arguments) => manual::doc(&env, &arguments).await.map(|()| 0),
         Command::Check { script } => manual::check(&env, &script).await.map(|()| 0),
+        Command::Test { path, filter } => test::test(&env, &path, filter.as_deref()).await.map(|()| 0),
+        Command::State { command } => state::execute(env, sim, command).map(|()| 0),
+        Command::Completions { shell } => {
+            manual::completions(shell);
+            Ok(0)
+        }
         Command::Repl(arguments) => repl::repl(env, sim, &arguments).await.map(|()| 0),
         Command::Status { deployment, json } => {
             access::status(env, sim, deployment.as_deref(), json).await.map(|()| 0)

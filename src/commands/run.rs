@@ -21,8 +21,12 @@ pub enum Goal<'a> {
 
 impl<'a> Goal<'a> {
     pub fn of(converge: &'a Converge) -> Self {
-        match converge.action.as_deref() {
-            None | Some("run") => Self::Converge { prune: converge.prune },
+        Self::named(converge.action.as_deref(), converge.prune)
+    }
+
+    pub fn named(action: Option<&'a str>, prune: bool) -> Self {
+        match action {
+            None | Some("run") => Self::Converge { prune },
             Some("destroy") => Self::Destroy,
             Some(action) => Self::Action(action),
         }
@@ -41,13 +45,7 @@ pub async fn run(
     let script = bundle::load(script)?;
     let world = World::open(env, sim, arguments.latency.as_deref()).await?;
     let job = Job::from_arguments(&world, script, arguments).await?;
-    let options = RunOptions {
-        // A tear-down removes by labels, so it cannot be misled by missing parameters.
-        invocation: (goal != Goal::Destroy).then(|| job.invocation.clone()),
-        delete_data: arguments.delete_volumes,
-        ..job.options(&world, mode)?
-    };
-    job.refuse_forgotten_file(&world, &options.identity)?;
+    let options = options(&world, &job, mode, goal, arguments)?;
     let source = super::scripts::describe(job.script.origin());
     let label = if world.simulated { " (simulated)" } else { "" };
     terminal::note(
@@ -88,7 +86,18 @@ pub async fn run(
     outcome.and(traced).and(remarks).map(|_| report)
 }
 
-async fn pursue(job: &Job, dispatcher: &Arc<Dispatcher>, goal: Goal<'_>) -> Result<()> {
+pub fn options(world: &World, job: &Job, mode: Mode, goal: Goal, arguments: &RunArgs) -> Result<RunOptions> {
+    let options = RunOptions {
+        // A tear-down removes by labels, so it cannot be misled by missing parameters.
+        invocation: (goal != Goal::Destroy).then(|| job.invocation.clone()),
+        delete_data: arguments.delete_volumes,
+        ..job.options(world, mode)?
+    };
+    job.refuse_forgotten_file(world, &options.identity)?;
+    Ok(options)
+}
+
+pub async fn pursue(job: &Job, dispatcher: &Arc<Dispatcher>, goal: Goal<'_>) -> Result<()> {
     let deployment = dispatcher.unless_cancelled(dispatcher.deployment()).await?;
     match goal {
         Goal::Converge { prune } => {

@@ -4,11 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use khost_engines::{Origin, Script};
-use khost_host::{Env, Error, Result, files};
+use khost_host::{Env, Error, Result, files, sha256_hex};
+use url::Url;
 
 use super::job::declared_params;
 use crate::bundle::{self, bundle};
 use crate::terminal;
+use crate::world::Home;
 
 /// Says which script a name led to.
 pub fn describe(origin: &Origin) -> String {
@@ -61,12 +63,32 @@ pub fn eject(name: &str, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-pub async fn init(env: &Env, name: &str) -> Result<()> {
+pub async fn init(env: &Env, name: &str, schema: bool) -> Result<()> {
     let registry = Arc::new(khost_stdlib::registry(env)?);
-    let spec = declared_params(&bundle::load(name)?, &registry, env).await?.ok_or_else(|| {
+    let script = bundle::load(name)?;
+    let spec = declared_params(&script, &registry, env).await?.ok_or_else(|| {
         Error::invalid(format!("{name} declares no parameters"))
             .remedy("a flow declares them in a function params()")
     })?;
+    let schema_text = format!("{:#}", spec.json_schema());
+    if schema {
+        terminal::print(schema_text);
+        return Ok(());
+    }
+    match save_schema(env, &script, &schema_text) {
+        Ok(address) => terminal::print(format!("# yaml-language-server: $schema={address}")),
+        Err(error) => terminal::note(format!("warning: the file names no schema for editors: {error}")),
+    }
     terminal::print(spec.starter_file(name).trim_end());
     Ok(())
+}
+
+/// Puts the schema where an editor can read it with no network, wherever the parameter file ends up.
+fn save_schema(env: &Env, script: &Script, schema: &str) -> Result<Url> {
+    let folder = Home::find(env)?.schemas();
+    files::create_private_dir(&folder)?;
+    let source = sha256_hex(describe(script.origin()));
+    let path = folder.join(format!("{}-{}.json", script.stem(), &source[..8]));
+    files::write_atomic(&path, schema.as_bytes(), 0o644)?;
+    Url::from_file_path(&path).map_err(|()| Error::failed(format!("{} is not absolute", path.display())))
 }

@@ -138,6 +138,14 @@ fn is_attended() -> bool {
     std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
 }
 
+/// What the operator types, unseen, or nothing when nobody is there.
+pub fn read_secret(prompt: &str) -> Option<String> {
+    is_attended().then(|| {
+        note(prompt);
+        Term::stderr().read_secure_line().ok()
+    })?
+}
+
 impl Frontend for Terminal {
     fn event(&self, event: Event) {
         match event {
@@ -192,11 +200,6 @@ impl Frontend for Terminal {
     }
 
     fn ask_secret(&self, prompt: &str) -> Option<String> {
-        is_attended().then(|| {
-            self.ask(|| {
-                note(prompt);
-                Term::stderr().read_secure_line().ok()
-            })
-        })?
+        self.ask(|| read_secret(prompt))
     }
 }

@@ -1,6 +1,7 @@
 //! The primitives, a module per outside system.
 
 pub mod cloudinit;
+mod command;
 mod google;
 mod helm;
 mod hetzner;

@@ -2,13 +2,17 @@
 
 mod anthos;
 mod cli;
+mod editors;
 mod hetzner_k3s;
 mod kill_anywhere;
 mod life_cycle;
 mod live;
+mod local_exec;
 mod manual;
 mod operators;
 mod real_programs;
 mod repl;
 mod ssh_k3s;
+mod state;
 mod support;
+mod testing;

@@ -17,10 +17,21 @@ pub fn lua_example(rhai: &str) -> String {
     let last = writer.lua[writer.statement..].trim_start();
     let is_expression =
         !last.is_empty() && !["local ", "if ", "for "].iter().any(|word| last.starts_with(word));
-    if is_expression && (writer.statement > 0 || !last.ends_with(')')) {
+    if is_expression && (writer.statement > 0 || !is_call(last)) {
         writer.lua.insert_str(writer.lua.len() - last.len(), "return ");
     }
     writer.lua
+}
+
+/// Whether Lua takes the expression as a statement: it ends with a bracket, and has no operator outside brackets.
+fn is_call(lua: &str) -> bool {
+    let mut depth = 0;
+    let has_operator = tokens(Language::Lua, lua).iter().any(|token| {
+        depth += i32::from(matches!(token.text, "(" | "{" | "["))
+            - i32::from(matches!(token.text, ")" | "}" | "]"));
+        depth == 0 && token.kind != TokenKind::Name && !matches!(token.text, "." | ")" | "}" | "]")
+    });
+    lua.ends_with(')') && !has_operator
 }
 
 #[derive(Clone, Copy, PartialEq)]

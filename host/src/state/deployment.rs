@@ -213,7 +213,7 @@ impl Deployment {
 }
 
 /// The system drops the lock when the process ends, however it ends.
-fn lock(home: &Path, identity: &Identity, key: &str) -> Result<File> {
+pub(super) fn lock(home: &Path, identity: &Identity, key: &str) -> Result<File> {
     let folder = home.join("locks");
     files::create_private_dir(&folder)?;
     let path = folder.join(format!("{}+{}+{key}", identity.flow(), identity.name()));

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, Value, files};
 
-const VERSION: u64 = 1;
+pub(super) const VERSION: u64 = 1;
 pub(super) const FILE_NAME: &str = "state.json";
 
 /// How a deployment was last changed, so that commands which know only its name can reach it.

@@ -7,6 +7,7 @@ mod files;
 mod formats;
 pub mod http;
 pub mod keys;
+mod local_exec;
 pub mod template;
 mod text;
 mod version;
@@ -36,6 +37,7 @@ pub fn register(registry: &mut Registry, net: &Arc<Net>) {
     formats::register(registry);
     http::register(registry, net);
     keys::register(registry);
+    local_exec::register(registry);
     template::register(registry);
     text::register(registry);
     version::register(registry);

@@ -9,17 +9,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{update, yes};
-use crate::quote::shell_quote;
+use crate::command::Command;
 use crate::ssh::client::Piece;
 use crate::ssh::remote::{Job, Watcher};
 use crate::ssh::{Host, Ssh};
 
 const DEFAULT_TIMEOUT: Seconds = Seconds::new(3600);
-/// A shorter secret may be an ordinary word too.
-const SHORTEST_SECRET: usize = 12;
-/// Linux passes on no longer argument, and a whole command reaches the login shell as one.
-const LONGEST_COMMAND: usize = 100_000;
-const LONGEST_LABEL: usize = 60;
 
 pub(super) fn register(registry: &mut Registry, ssh: &Arc<Ssh>) {
     registry.add(
@@ -31,42 +26,6 @@ pub(super) fn register(registry: &mut Registry, ssh: &Arc<Ssh>) {
         .example(r#"print(ssh_exec("root@192.0.2.10", ["uname", "-m"], #{ read_only: true }).stdout)"#)
         .runs_with(ssh, exec),
     );
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(untagged)]
-pub(super) enum Command {
-    Script(String),
-    Argv(Vec<String>),
-}
-
-impl Command {
-    pub fn line(&self) -> String {
-        match self {
-            Self::Script(text) => text.clone(),
-            Self::Argv(words) => shell_quote(words),
-        }
-    }
-
-    /// Refuses what cannot be a command line, which every user of the host can read.
-    pub fn check(&self, call: &Call) -> Result<()> {
-        let (line, redactor) = (self.line(), call.redactor());
-        let holds_secret = match self {
-            Self::Script(text) => redactor.holds_secret(text, SHORTEST_SECRET),
-            Self::Argv(words) => words.iter().any(|word| redactor.holds_secret(word, SHORTEST_SECRET)),
-        };
-        if line.trim().is_empty() {
-            Err(Error::invalid("the command is empty"))
-        } else if holds_secret {
-            Err(Error::refused("the command holds a secret, which every user of the host could read")
-                .remedy("pass it by `env` or `stdin`, or in a file written with ssh_write_file"))
-        } else if shell_quote([line]).len() > LONGEST_COMMAND {
-            Err(Error::invalid(format!("the command is longer than the limit of {LONGEST_COMMAND} bytes"))
-                .remedy("pass the bulk of it by `stdin`"))
-        } else {
-            Ok(())
-        }
-    }
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -113,7 +72,7 @@ async fn exec(ssh: Arc<Ssh>, call: Call, exec: Exec) -> Result<Executed> {
     let remote = ssh.remote(&call, &exec.host)?.sudo(exec.sudo);
     exec.command.check(&call)?;
     let (argv, input) = invocation(&exec)?;
-    let label = exec.label.clone().unwrap_or_else(|| abridged(&call.redactor().text(&exec.command.line())));
+    let label = exec.label.clone().unwrap_or_else(|| exec.command.label(&call));
     let permit = match exec.read_only {
         true => None,
         false => call.permit(update(&remote, "command", &label)).await?,
@@ -165,19 +124,8 @@ fn invocation(exec: &Exec) -> Result<(Vec<String>, String)> {
         // Closing a channel stops nothing, so the host does it, just after khost has stopped waiting.
         argv.extend(["timeout", "-k", "5", &(timeout.0.as_secs() + 2).to_string()].map(Into::into));
     }
-    match &exec.command {
-        Command::Script(text) => argv.extend(["sh", "-c", text].map(Into::into)),
-        Command::Argv(words) => argv.extend_from_slice(words),
-    }
+    argv.extend(exec.command.argv());
     Ok((argv, input + &exec.stdin))
-}
-
-fn abridged(command: &str) -> String {
-    let line = command.split_whitespace().collect::<Vec<_>>().join(" ");
-    match line.char_indices().nth(LONGEST_LABEL) {
-        Some((end, _)) => format!("{}...", &line[..end]),
-        None => line,
-    }
 }
 
 /// Logs whole lines, so that a secret is never split past recognition.

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
-use super::exec::Command;
+use crate::command::Command;
 use crate::ssh::client::{Broken, Input, Piece};
 use crate::ssh::{Host, Ssh};
 
