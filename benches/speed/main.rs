@@ -6,6 +6,7 @@ mod measure;
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/e2e/support/mod.rs"]
 mod support;
+mod talos;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -99,6 +100,12 @@ async fn main() -> ExitCode {
         if wanted(&format!("3+{workers}")) {
             cluster(&mut table, workers, times_floor).await;
         }
+    }
+    if wanted("talos configs") {
+        talos::configs(&mut table).await;
+    }
+    if wanted("talos 3+3") {
+        talos::cluster(&mut table).await;
     }
     table.status()
 }

@@ -15,4 +15,6 @@ mod repl;
 mod ssh_k3s;
 mod state;
 mod support;
+mod talos_flow;
+mod talos_variables;
 mod testing;
