@@ -16,5 +16,7 @@ mod ssh_k3s;
 mod state;
 mod support;
 mod talos_flow;
+mod talos_life_cycle;
 mod talos_variables;
+mod talosctl;
 mod testing;

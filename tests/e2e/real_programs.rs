@@ -6,7 +6,7 @@ use crate::hetzner_k3s::{FULL, destroy, run};
 use crate::support::{Outcome, Site};
 
 /// With the PATH that the test itself has.
-async fn real(site: &Site, program: &str, arguments: &[&str], input: &str) -> Outcome {
+pub async fn real(site: &Site, program: &str, arguments: &[&str], input: &str) -> Outcome {
     let mut command = site.program(program);
     command.env("PATH", std::env::var("PATH").unwrap()).args(arguments).stdin(std::process::Stdio::piped());
     command.envs(std::env::var("KHOST_SPECS").map(|specs| ("KHOST_SPECS", specs)));

@@ -83,7 +83,7 @@ messages! {
         version: String = (string, tag = "4"),
         phase: String = (string, tag = "6"),
     }
-    Spec { proto_spec: Vec<u8> = (bytes = "vec", tag = "1"), }
+    Spec { proto_spec: Vec<u8> = (bytes = "vec", tag = "1"), yaml_spec: String = (string, tag = "2"), }
     Definition {
         resource_type: String = (string, tag = "1"),
         display_type: String = (string, tag = "2"),
