@@ -13,7 +13,8 @@ pub const SERVED: (&str, &str) = ("KHOST_SIMULATED", "1");
 pub const HELM: &str = "KHOST_HELM";
 
 /// What could lead a simulated run to a real service, by the start of the variable's name.
-const REAL_ACCESS: [&str; 10] = [
+const REAL_ACCESS: [&str; 11] = [
+    "HARVESTER_",
     "HCLOUD_",
     "GOOGLE_",
     "CLOUDSDK_",

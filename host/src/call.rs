@@ -1,14 +1,14 @@
 //! What a primitive can ask of the dispatcher while it runs.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::{
-    Action, Change, Charge, Deployment, Dispatcher, Effect, Env, Error, Event, Redactor, Result, Seconds,
-    SpanId,
+    Action, Change, Charge, Deployment, Dispatcher, Effect, Env, Error, Event, Identity, Redactor, Result,
+    Seconds, SpanId,
 };
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
@@ -35,6 +35,17 @@ pub struct Call {
     changes: Arc<Mutex<Vec<Change>>>,
 }
 
+/// Makes calls that only read, and does not keep the run alive.
+#[derive(Clone)]
+pub struct Reader(pub(crate) Weak<Dispatcher>);
+
+impl Reader {
+    /// `None` once the run is over. The call belongs to no span, so its status is not shown.
+    pub fn call(&self) -> Option<Call> {
+        self.0.upgrade().map(|dispatcher| Call::new(dispatcher, Effect::Read, 0))
+    }
+}
+
 impl Call {
     pub(crate) fn new(dispatcher: Arc<Dispatcher>, effect: Effect, span: SpanId) -> Self {
         Self { dispatcher, effect, span, changes: Arc::default() }
@@ -51,6 +62,14 @@ impl Call {
     /// Whether this plan has found a change so far, which a missing prerequisite may be part of.
     pub fn follows_planned_changes(&self) -> bool {
         self.planning() && !self.dispatcher.report.lock().changes.is_empty()
+    }
+
+    pub fn reader(&self) -> Reader {
+        self.dispatcher.reader.clone()
+    }
+
+    pub fn identity(&self) -> &Identity {
+        self.dispatcher.identity()
     }
 
     pub fn env(&self) -> &Env {

@@ -14,7 +14,8 @@ use tokio_util::sync::CancellationToken;
 use crate::state::Invocation;
 use crate::{
     Action, Call, Change, Deployment, Effect, Env, Error, ErrorKind, Event, Frontend, Identity, Primitive,
-    Provider, Redactor, Registry, Report, Result, SpanId, SpanKind, Value, control, did_you_mean, unknown,
+    Provider, Reader, Redactor, Registry, Report, Result, SpanId, SpanKind, Value, control, did_you_mean,
+    unknown,
 };
 
 /// How long clean-ups, such as releasing a lease, may hold up the exit.
@@ -49,6 +50,7 @@ pub struct Dispatcher {
     pub(crate) report: Mutex<Report>,
     pub(crate) declared: Mutex<HashSet<(String, String)>>,
     pub(crate) on_exit: Mutex<Vec<BoxFuture<'static, ()>>>,
+    pub(crate) reader: Reader,
     frontend: Arc<dyn Frontend>,
     redactor: Arc<Redactor>,
     deployment: OnceCell<Deployment>,
@@ -64,7 +66,8 @@ impl Dispatcher {
         for secret in registry.providers().iter().flat_map(|provider| provider.secrets()) {
             redactor.add(&secret);
         }
-        Arc::new(Self {
+        Arc::new_cyclic(|this| Self {
+            reader: Reader(this.clone()),
             registry,
             options,
             report: Mutex::default(),
@@ -230,8 +233,10 @@ impl Dispatcher {
 
     /// The providers that this run's script can reach.
     pub(crate) fn providers(&self) -> impl Iterator<Item = &Arc<dyn Provider>> {
-        let used = |module| self.options.modules.as_ref().is_none_or(|modules| modules.contains(module));
-        self.registry.providers().iter().filter(move |provider| used(provider.module()))
+        self.registry.providers().iter().filter(|provider| match &self.options.modules {
+            Some(modules) => modules.contains(provider.module()),
+            None => provider.is_implied_by_credentials(),
+        })
     }
 
     /// Finds the deployment in the world and in local state, and locks it, at first use.

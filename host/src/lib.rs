@@ -50,7 +50,7 @@ pub mod testing;
 pub mod unknown;
 pub mod yaml;
 
-pub use call::{Call, Permit, Progress};
+pub use call::{Call, Permit, Progress, Reader};
 pub use change::{Action, Change, Charge, Report};
 pub use dispatcher::{Dispatcher, Mode, RunOptions};
 pub use env::Env;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::try_join_all;
 
-use crate::{Call, Change, Charge, Dispatcher, Effect, Error, Event, Identity, Result, Value};
+use crate::{Call, Change, Charge, Dispatcher, Effect, Error, Event, Result, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retention {
@@ -34,6 +34,11 @@ pub trait Provider: Send + Sync {
     /// The module of its primitives.
     fn module(&self) -> &'static str;
 
+    /// Whether to take it as in use where no script says which providers are, as in the REPL.
+    fn is_implied_by_credentials(&self) -> bool {
+        true
+    }
+
     /// Takes from the run's parameters where to look, if its credentials do not say.
     fn locate(&self, _params: &Value) {}
 
@@ -43,11 +48,11 @@ pub trait Provider: Send + Sync {
     /// Text that differs between accounts; only its hash is stored. An error says which credential is missing.
     fn account(&self) -> Result<String>;
 
-    /// Everything that carries the identity's labels, as this run has left it.
-    async fn owned(&self, identity: &Identity) -> Result<Vec<Owned>>;
+    /// Everything that carries the labels of the call's identity, as this run has left it.
+    async fn owned(&self, call: &Call) -> Result<Vec<Owned>>;
 
     /// As `owned`, but before a tear-down: with the indirect resources, and with the charges for data.
-    async fn owned_in_full(&self, identity: &Identity) -> Result<Vec<Owned>>;
+    async fn owned_in_full(&self, call: &Call) -> Result<Vec<Owned>>;
 
     /// Deletes these in a working order, each under its own permit.
     async fn remove(&self, call: &Call, doomed: &[Owned]) -> Result<()>;
@@ -67,9 +72,10 @@ impl Dispatcher {
     }
 
     async fn holdings(&self) -> Result<Holdings> {
-        let listings = self.reachable_providers().map(|provider| async {
-            Ok::<_, Error>((provider.clone(), provider.owned(self.identity()).await?))
-        });
+        let call = &self.reader.call().ok_or_else(Error::cancelled)?;
+        let listings = self
+            .reachable_providers()
+            .map(|provider| async { Ok::<_, Error>((provider.clone(), provider.owned(call).await?)) });
         try_join_all(listings).await
     }
 
@@ -124,9 +130,10 @@ impl Dispatcher {
     pub async fn destroy(self: &Arc<Self>) -> Result<()> {
         self.require_credentials()?;
         let deployment = self.deployment().await?;
+        let call = self.reader.call().ok_or_else(Error::cancelled)?;
         let mut holdings = Holdings::new();
         for provider in self.reachable_providers() {
-            holdings.push((provider.clone(), provider.owned_in_full(self.identity()).await?));
+            holdings.push((provider.clone(), provider.owned_in_full(&call).await?));
         }
         self.perform(Effect::Delete, "destroy".to_owned(), |call| remove(call, holdings)).await?;
         let data_remains = !self.report.lock().kept.is_empty();

@@ -14,6 +14,7 @@ fn distribution() {
         binaries: ["/usr/local/bin/k3s"],
         unit_folders: ["/etc/systemd/system"],
         uninstallers: #{ server: "k3s-uninstall.sh", agent: "k3s-agent-uninstall.sh" },
+        pod_stopper: (),
         join_port: 6443,
         founding: #{ "cluster-init": true },
         dns: #{ component: "coredns", deployment: "coredns" },
@@ -30,6 +31,7 @@ fn distribution() {
         interface_key: "flannel-iface",
         find_release: |cluster, arches| find_release(cluster, arches),
         install: |cluster, node| install(cluster, node),
+        before_start: |cluster, node| (),
     }
 }
 

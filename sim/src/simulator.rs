@@ -18,6 +18,7 @@ use crate::{Error, Fault, Options, Sim, World, cluster, door, google, talos};
 /// The variables that point khost, or an official client, at a simulator.
 pub type Env = BTreeMap<String, String>;
 
+const HARVESTER_LOGIN: &str = "harvester.yaml";
 const GOOGLE_LOGIN: &str = "google-credentials.json";
 
 /// Zero stands for any free port.
@@ -58,6 +59,7 @@ impl Simulator {
         let ca_file = directory.join("ca.pem");
         write_private(&ca_file, world.authority.insert(authority).certificate_pem.as_bytes())?;
         write_private(&directory.join(GOOGLE_LOGIN), world.google.login().to_string().as_bytes())?;
+        write_private(&directory.join(HARVESTER_LOGIN), cluster::harvester::kubeconfig(&ca_file).as_bytes())?;
         if options.rate_budget.start_empty {
             world.hetzner.exhaust_budgets(crate::world::wall_clock());
         }
@@ -100,6 +102,7 @@ impl Simulator {
                 self.ca_file.with_file_name(GOOGLE_LOGIN).display().to_string(),
             ),
             ("KHOST_SIM_TALOS", format!("127.0.0.1:{}", self.talos.port)),
+            ("HARVESTER_KUBECONFIG", self.ca_file.with_file_name(HARVESTER_LOGIN).display().to_string()),
             ("KHOST_CA_FILE", self.ca_file.display().to_string()),
         ];
         variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
@@ -171,6 +174,7 @@ pub(crate) fn show(world: &World) -> Value {
     shown["clusters"] = cluster::show(world).into();
     shown["talos_nodes"] = talos::show(world).into();
     shown["google"] = google::show(world);
+    shown["harvester"] = cluster::harvester::show(world).into();
     shown["log"] = json!(world.log);
     shown["assumptions"] = world.assumptions.since(0).into();
     shown["not_simulated"] = world.not_simulated.since(0).into();

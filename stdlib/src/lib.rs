@@ -3,6 +3,7 @@
 pub mod cloudinit;
 mod command;
 mod google;
+mod harvester;
 mod helm;
 mod hetzner;
 pub mod kube;
@@ -33,6 +34,7 @@ pub fn registry(env: &Env) -> Result<Registry> {
     let kube = Kube::new(&net, &ssh);
     kube::register(&mut registry, &kube);
     helm::register(&mut registry, &kube);
+    harvester::register(&mut registry, env, &kube, &ssh);
     talos::register(&mut registry, &net);
     Ok(registry)
 }

@@ -12,6 +12,7 @@ mod manual;
 mod operators;
 mod real_programs;
 mod repl;
+mod rke2;
 mod ssh_k3s;
 mod state;
 mod support;

@@ -172,6 +172,7 @@ private fn starts_on_boot(cluster) {
 fn configure(cluster, node) {
     node = install(cluster, node);
     node = mark(cluster, node, #{ started: () });
+    cluster.distribution.before_start.call(cluster, node);
     configure_live_files(cluster, write_files(node, config::read_at_start(cluster, node)), #{})
 }
 
@@ -192,6 +193,10 @@ fn launch(cluster, node) {
 
 fn stop(cluster, node) {
     ssh_service(node, cluster.distribution.units[node.seen.role], #{ state: "stopped", enabled: false, timeout: cluster.timeout });
+    let stopper = cluster.distribution.pod_stopper;
+    if stopper != () && node.seen.version != () {
+        ssh_exec(node, program(cluster, stopper, []), #{ sudo: true, timeout: cluster.timeout, label: "stop its pods" });
+    }
     node.seen += #{ running: false, active: false, enabled: false };
     node
 }

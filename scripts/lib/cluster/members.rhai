@@ -32,7 +32,7 @@ fn found(cluster, servers) {
         guards::refuse("another run founded the cluster in the meantime", "run the same command again");
     }
     cluster = survey::with_servers(cluster, servers, []);
-    cluster += #{ token: generate_secret("server-token"), agent_password: generate_secret("agent-token") };
+    cluster += #{ token: cluster.founding_token ?? generate_secret("server-token"), agent_password: generate_secret("agent-token") };
     // A killed run may have started one that has no data to show for it yet.
     let index = max(servers.index_of(|node| node.seen.running), 0);
     servers[index] = machine::launch(cluster, servers[index]);

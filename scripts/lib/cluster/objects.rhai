@@ -37,6 +37,7 @@ private fn summary(object) {
         ready: ready?.status == "True",
         heartbeat: ready?.get("lastHeartbeatTime"),
         version: status.get("nodeInfo")?.get("kubeletVersion"),
+        boot_id: status.get("nodeInfo")?.get("bootID"),
         machine_id: status.get("nodeInfo")?.get("machineID"),
     }
 }

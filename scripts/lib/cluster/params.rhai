@@ -21,6 +21,15 @@ fn sources(name, doc) {
     #{ name: name, type: "list", items: #{ either: [#{ type: "path" }, template] }, "default": [], doc: doc }
 }
 
+fn release_sources() {
+    [
+        #{ name: "airgap", type: "path", example: "./release",
+           doc: "A local folder with the release's files, its sha256sum file and install.sh. Hosts then download nothing." },
+        #{ name: "mirror", type: "text", example: "https://mirror.example.com/releases",
+           doc: "A URL with a folder of those same files for each version, in place of GitHub." },
+    ]
+}
+
 fn workloads() {
     [
         sources("manifests", "Files, folders, URLs and templates (*.j2) to apply. What is taken out is deleted."),

@@ -26,6 +26,10 @@ fn build(p, parts) {
         airgap: (),
         mirror: (),
         adopt: false,
+        // The server token of a new cluster, or () to generate one.
+        founding_token: (),
+        // What the distribution finds wrong with its own parameters.
+        problems: [],
         // Set after a restore, which alone may take nodes back to an older version.
         restored: false,
     };

@@ -11,7 +11,7 @@ const LABEL_NAME = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
 const LABEL_PREFIX = "([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?";
 
 fn cluster(p, spec, node_count) {
-    let problems = version(spec) + ranges(spec, node_count) + registries(spec.registries);
+    let problems = spec.problems + version(spec) + ranges(spec, node_count) + registries(spec.registries);
     for role in ["server", "agent"] {
         problems += settings(spec, role, `${role}_config`, p[`${role}_config`], p.allow_unknown_config);
     }

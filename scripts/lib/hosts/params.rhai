@@ -44,10 +44,7 @@ fn params() {
         #{ name: "registration_address", type: "text", example: "k8s.example.com",
            doc: "A name or address that leads to the servers. Agents join through it, and the kubeconfig uses it." },
         #{ name: "adopt", type: "bool", "default": false, doc: "Take over an installation that khost did not make." },
-        #{ name: "airgap", type: "path", example: "./release",
-           doc: "A local folder with the release's files, its sha256sum file and install.sh. Hosts then download nothing." },
-        #{ name: "mirror", type: "text", example: "https://mirror.example.com/releases",
-           doc: "A URL with a folder of those same files for each version, in place of GitHub." },
+    ] + common::release_sources() + [
         service(),
         common::sources("static_pods", "Pods for the kubelet of each server to run: files, folders, URLs and templates."),
     ]

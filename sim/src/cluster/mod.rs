@@ -3,6 +3,7 @@
 mod api;
 mod controllers;
 mod etcd;
+pub(crate) mod harvester;
 mod helm_program;
 pub(crate) mod hosted;
 mod k3s;
@@ -45,6 +46,8 @@ pub struct Clusters {
     /// How often k3s has been started on each machine.
     starts: BTreeMap<MachineId, u64>,
     last_id: ClusterId,
+    #[serde(default)]
+    harvester: harvester::Harvester,
 }
 
 /// One datastore's history. Restoring a snapshot begins another, with the same authority.
@@ -155,7 +158,9 @@ fn change<T>(world: &mut World, id: ClusterId, act: impl FnOnce(&mut World, &mut
 /// The `clusters` list of `khost sim show`.
 pub fn show(world: &World) -> Vec<Value> {
     let held = world.clusters.by_id.values().filter(|cluster| k3s::is_held(world, cluster));
-    held.map(|cluster| describe(world, cluster)).collect()
+    held.filter(|cluster| Some(cluster.id) != world.clusters.harvester.cluster)
+        .map(|cluster| describe(world, cluster))
+        .collect()
 }
 
 fn describe(world: &World, cluster: &Cluster) -> Value {

@@ -66,7 +66,8 @@ fn route(world: &World, from: Origin, host: &str, port: u16) -> Option<Result<De
         return Some(arrive(world, id, port));
     }
     if let Some(IpAddr::V4(address)) = address
-        && let Some(route) = hetzner::route(world, from, address, port)
+        && let Some(route) = cluster::harvester::route(world, address, port)
+            .or_else(|| hetzner::route(world, from, address, port))
     {
         return Some(route);
     }

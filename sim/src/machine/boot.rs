@@ -37,7 +37,7 @@ pub(super) fn schedule(world: &mut World, id: MachineId, wait: Duration, step: S
 }
 
 /// How late a fault with `service=node` makes something; nothing when it makes it fail.
-pub(super) fn lateness(world: &mut World, id: MachineId, method: &str, target: &str) -> Option<Duration> {
+pub fn lateness(world: &mut World, id: MachineId, method: &str, target: &str) -> Option<Duration> {
     let operation =
         Operation::new(Service::Node, method, target, false).on(&world.machines.existing(id).name);
     let aimed_at_nodes = world.options.faults.iter_mut().filter(|fault| fault.names(Service::Node));

@@ -82,7 +82,7 @@ impl Machine {
     }
 
     /// Installs a package, and gives the service that it is taken to bring.
-    pub(super) fn add_package(&mut self, name: &str) -> Option<String> {
+    pub(crate) fn add_package(&mut self, name: &str) -> Option<String> {
         let unit = match name {
             "open-iscsi" => "iscsid",
             "docker.io" | "docker-ce" => "docker",

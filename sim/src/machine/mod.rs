@@ -18,7 +18,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 pub use boot::{
-    Event, advance, assume, attach, change_host_key, create, destroy, detach, power, set_public, wipe_disk,
+    Event, advance, assume, attach, change_host_key, create, destroy, detach, lateness, power, set_public,
+    wipe_disk,
 };
 use fs::{Actor, FileSystem, Kind, ROOT};
 use serde::{Deserialize, Serialize};
@@ -219,6 +220,15 @@ impl Machine {
 
     pub fn read_text(&self, path: &str) -> Option<String> {
         self.fs.read(&Actor::root(), path).ok()?.text().ok()
+    }
+
+    pub fn has_user(&self, name: &str) -> bool {
+        self.users.contains_key(name)
+    }
+
+    /// The file that holds a kernel parameter once it is set.
+    pub fn sysctl_path(name: &str) -> String {
+        format!("/proc/sys/{}", name.replace('.', "/"))
     }
 
     pub fn exists(&self, path: &str) -> bool {

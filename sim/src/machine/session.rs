@@ -110,7 +110,12 @@ impl Context for Session<'_> {
         let operation = Operation::new(Service::Web, "GET", logged, false).on(&self.name);
         let pass = self.sim.enter(operation).await.map_err(status_of)?;
         let body = self.sim.quietly(|world| web::get(world, Origin::Machine(self.id), url));
-        if body.is_ok() && logged.rsplit('/').next().is_some_and(|file| file.starts_with("k3s")) {
+        if body.is_ok()
+            && logged
+                .rsplit('/')
+                .next()
+                .is_some_and(|file| file.starts_with("k3s") || file.starts_with("rke2"))
+        {
             self.sim.pause(Delay::Download).await;
         }
         pass.leave(*body.as_ref().err().unwrap_or(&200)).await.map_err(status_of)?;

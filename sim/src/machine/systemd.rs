@@ -10,8 +10,13 @@ use crate::{World, cluster};
 
 pub const SSH: &str = "ssh";
 const PACKAGED: &str = "/lib/systemd/system";
-const SEARCH_PATH: [&str; 4] =
-    ["/etc/systemd/system", "/run/systemd/system", "/usr/lib/systemd/system", PACKAGED];
+const SEARCH_PATH: [&str; 5] = [
+    "/etc/systemd/system",
+    "/run/systemd/system",
+    "/usr/local/lib/systemd/system",
+    "/usr/lib/systemd/system",
+    PACKAGED,
+];
 const WANTED: &str = "/etc/systemd/system/multi-user.target.wants";
 const JOURNAL_LINES: usize = 200;
 
@@ -231,7 +236,7 @@ fn launch(world: &mut World, id: MachineId, name: &str) {
         _ if faulty => Err("Main process exited, code=exited, status=1/FAILURE"),
         _ if name == SSH && !machine.load_host_keys() => Err("sshd: no hostkeys available -- exiting."),
         _ if machine.k3s_version(name).is_some() => Ok(UnitState::Activating),
-        Some("k3s") => Err("Main process exited, code=exited, status=203/EXEC"),
+        Some("k3s" | "rke2") => Err("Main process exited, code=exited, status=203/EXEC"),
         Some("false") => Err("Main process exited, code=exited, status=1/FAILURE"),
         _ if runs_once => Ok(UnitState::Inactive),
         _ => Ok(UnitState::Active),

@@ -39,13 +39,20 @@ fn asset(tag: &str, wanted: &str) -> Option<String> {
                 format!("#!khost-sim k3s-images {tag} {arch} {suffix}\n"),
             )
         });
-        let mut files =
-            archives.into_iter().chain([(binary.to_owned(), format!("#!khost-sim k3s {tag} {arch}\n"))]);
-        if wanted == format!("sha256sum-{arch}.txt") {
-            let sum = |content: String| HEXLOWER.encode(digest(&SHA256, content.as_bytes()).as_ref());
-            Some(files.map(|(name, content)| format!("{}  {name}\n", sum(content))).collect())
-        } else {
-            files.find(|(name, _)| name == wanted).map(|(_, content)| content)
-        }
+        let binary = (binary.to_owned(), format!("#!khost-sim k3s {tag} {arch}\n"));
+        among(archives.into_iter().chain([binary]), arch, wanted)
     })
+}
+
+/// One of an architecture's files, which come as name and content, or the list of their checksums.
+pub fn among(mut files: impl Iterator<Item = (String, String)>, arch: &str, wanted: &str) -> Option<String> {
+    if wanted == format!("sha256sum-{arch}.txt") {
+        Some(files.map(|(name, content)| format!("{}  {name}\n", checksum(content))).collect())
+    } else {
+        files.find(|(name, _)| name == wanted).map(|(_, content)| content)
+    }
+}
+
+pub fn checksum(content: impl AsRef<[u8]>) -> String {
+    HEXLOWER.encode(digest(&SHA256, content.as_ref()).as_ref())
 }

@@ -1,7 +1,8 @@
-//! The simulated internet: k3s releases, what-is-my-address services, and an assumption for everything else.
+//! The simulated internet: k3s and RKE2 releases, what-is-my-address services, and an assumption for everything else.
 
 mod authority;
-mod k3s_releases;
+pub(crate) mod k3s_releases;
+pub(crate) mod rke2_releases;
 
 use std::net::Ipv4Addr;
 
@@ -10,6 +11,7 @@ use http_body_util::{BodyExt, Limited};
 
 pub use authority::Authority;
 
+use crate::cluster::harvester;
 use crate::door::{Origin, Stream};
 use crate::gate::Stopped;
 use crate::listen::{Request, Response, response, serve_http};
@@ -36,7 +38,7 @@ pub fn get(world: &mut World, from: Origin, url: &str) -> Result<Vec<u8>, u16> {
     if host == talos::FACTORY {
         return talos::download(world, path).map(String::into_bytes).ok_or(404);
     }
-    if let Some(found) = k3s_releases::get(host, path) {
+    if let Some(found) = k3s_releases::get(host, path).or_else(|| rke2_releases::get(host, path)) {
         return found.map(String::into_bytes).ok_or(404);
     }
     // Credentials and the query are left out, since they may be secret.
@@ -71,6 +73,8 @@ pub(crate) async fn serve(sim: Sim, from: Origin, host: String, port: u16, strea
     };
     if host == "api.hetzner.cloud" {
         serve_http(stream, |request| hetzner::answer(sim.clone(), request)).await;
+    } else if port == HTTPS_PORT && host == harvester::HOST {
+        serve_http(stream, |request| harvester::answer(sim.clone(), request)).await;
     } else if port == HTTPS_PORT && google::serves(&host) {
         serve_http(stream, |request| google::answer(sim.clone(), &host, request)).await;
     } else {

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::util::file_mode::FileMode;
 
-#[derive(Deserialize, Serialize, JsonSchema)]
-pub(super) struct CloudConfig {
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
+pub struct CloudConfig {
     /// The host name.
     hostname: Option<String>,
     /// A time zone, as in "Europe/Berlin".
@@ -29,27 +29,27 @@ pub(super) struct CloudConfig {
     /// Whole commands to run late in the first boot, each shell text or a list of words. They share one
     /// shell, and the first that fails stops the rest and fails the boot.
     #[serde(default)]
-    pub runcmd: Vec<Command>,
+    pub(super) runcmd: Vec<Command>,
     /// Any other cloud-config keys, unchecked.
     #[serde(default, skip_serializing_if = "serde_json::Map::is_empty")]
-    pub extra: serde_json::Map<String, Value>,
+    pub(super) extra: serde_json::Map<String, Value>,
 }
 
-#[derive(Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub(super) enum Command {
     Shell(String),
     Words(Vec<String>),
 }
 
-#[derive(Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(untagged)]
 enum Login {
     Name(String),
     User(Box<User>),
 }
 
-#[derive(Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
 struct User {
     /// The login name.
     name: String,
@@ -87,7 +87,7 @@ fn sudo_rule<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option
     })
 }
 
-#[derive(Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
 struct File {
     /// Its absolute path.
     path: String,
@@ -105,7 +105,7 @@ struct File {
     defer: Option<bool>,
 }
 
-#[derive(Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
 enum Encoding {
     #[serde(rename = "text/plain")]
     Plain,

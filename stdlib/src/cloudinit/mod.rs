@@ -2,7 +2,8 @@
 
 mod config;
 
-use config::{CloudConfig, Command};
+pub use config::CloudConfig;
+use config::Command;
 use khost_host::{Error, Primitive, Registry, Result, Value, yaml};
 
 pub fn register(registry: &mut Registry) {
@@ -13,7 +14,7 @@ pub fn register(registry: &mut Registry) {
         )
         .example(r#"render_cloudinit(#{ packages: ["nginx"], runcmd: [["systemctl", "enable", "nginx"]], extra: #{ locale: "C.UTF-8" } })"#)
         .takes_placeholders()
-        .computes(|_, config| render(config)),
+        .computes(|_, config| to_text(&to_keys(config)?)),
     );
 }
 
@@ -22,7 +23,8 @@ pub fn to_text(config: &Value) -> Result<String> {
     Ok(format!("#cloud-config\n{}", yaml::to_string(config)?))
 }
 
-fn render(mut config: CloudConfig) -> Result<String> {
+/// The map of keys that cloud-init is to read.
+pub fn to_keys(mut config: CloudConfig) -> Result<Value> {
     let extra = std::mem::take(&mut config.extra);
     config.runcmd = stopping_at_failure(config.runcmd);
     let mut keys = serde_json::json!(config);
@@ -40,7 +42,7 @@ fn render(mut config: CloudConfig) -> Result<String> {
         keys[key] = value;
     }
     Error::unless_empty("render_cloudinit", &problems)?;
-    to_text(&keys)
+    Ok(keys)
 }
 
 /// cloud-init joins the commands into one script, and looks only at the status of the last.

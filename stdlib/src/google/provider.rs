@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use futures::future::{join_all, try_join_all};
-use khost_host::{Action, Call, Change, Error, Identity, Owned, Provider, Result, Retention, Value};
+use khost_host::{Action, Call, Change, Error, Owned, Provider, Result, Retention, Value};
 
 use super::converge::{Job, is_protected};
 use super::spec::operation_timeout;
@@ -64,13 +64,14 @@ impl Provider for Google {
         self.transport.credentials().map(|_| format!("google:{project}"))
     }
 
-    async fn owned(&self, identity: &Identity) -> Result<Vec<Owned>> {
+    async fn owned(&self, call: &Call) -> Result<Vec<Owned>> {
+        let identity = call.identity();
         let all = self.everything().await?.into_iter().map(|found| found.item);
         Ok(all.filter(|item| identity.owns(&item.labels)).collect())
     }
 
-    async fn owned_in_full(&self, identity: &Identity) -> Result<Vec<Owned>> {
-        self.owned(identity).await
+    async fn owned_in_full(&self, call: &Call) -> Result<Vec<Owned>> {
+        self.owned(call).await
     }
 
     /// Never forces a cluster's deletion, which would take along pools that nobody was asked about.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::join_all;
-use khost_host::{Call, Error, Identity, Owned, Provider, Result, Retention};
+use khost_host::{Call, Error, Owned, Provider, Result, Retention};
 use tokio::{join, try_join};
 
 use super::kinds::addresses::{FloatingIp, PrimaryIp};
@@ -41,11 +41,13 @@ impl Provider for Hetzner {
         self.api.token().map(Into::into)
     }
 
-    async fn owned(&self, identity: &Identity) -> Result<Vec<Owned>> {
+    async fn owned(&self, call: &Call) -> Result<Vec<Owned>> {
+        let identity = call.identity();
         holdings(&self.project(identity), Age::Any).await
     }
 
-    async fn owned_in_full(&self, identity: &Identity) -> Result<Vec<Owned>> {
+    async fn owned_in_full(&self, call: &Call) -> Result<Vec<Owned>> {
+        let identity = call.identity();
         let project = self.project(identity);
         let mut owned = holdings(&project, Age::Recent).await?;
         owned

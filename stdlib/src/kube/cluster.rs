@@ -144,7 +144,7 @@ impl<'a> Request<'a> {
     }
 
     fn concerns_secrets(&self) -> bool {
-        self.path.starts_with("/api/v1/") && self.path.contains("/secrets/")
+        self.path.starts_with("/api/v1/") && self.path.contains("/secrets")
     }
 }
 

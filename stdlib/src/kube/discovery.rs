@@ -171,6 +171,10 @@ impl Cluster {
         Ok(None)
     }
 
+    pub async fn serves(&self, resource: &Resource) -> Result<bool> {
+        Ok(self.served(&resource.api_version, None).await?.kind(&resource.kind).is_some())
+    }
+
     /// Finds a kind as kubectl takes it: `Node`, `nodes`, `no`, `deployments.apps` or `deployments.v1.apps`.
     /// An unknown kind is `ErrorKind::Invalid`, or is deferred in a plan whose changes may bring it.
     pub async fn resource(&self, name: &str) -> Result<Resource> {

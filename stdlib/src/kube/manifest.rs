@@ -15,21 +15,21 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const LONGEST_MASKED: usize = 16 << 10;
 
 /// Empty for anything but text.
-pub(super) fn text(value: &Value) -> &str {
+pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
 /// Empty for anything but a list.
-pub(super) fn items(value: &Value) -> &[Value] {
+pub(crate) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-pub(super) fn name_of(object: &Value) -> &str {
+pub(crate) fn name_of(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
 /// `namespace/name`, or the name alone.
-pub(super) fn key_of(object: &Value) -> String {
+pub(crate) fn key_of(object: &Value) -> String {
     match text(&object["metadata"]["namespace"]) {
         "" => name_of(object).to_owned(),
         namespace => format!("{namespace}/{}", name_of(object)),

@@ -22,10 +22,12 @@ use khost_host::{Call, Error, Primitive, Registry, Result, yaml};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
+pub(crate) use apply::compare::is_merged;
 pub use apply::{Applied, ApplyOptions};
 pub use cluster::Cluster;
 pub use discovery::Resource;
 pub use kubeconfig::merge_kubeconfig;
+pub(crate) use manifest::{items, key_of, name_of, text};
 pub use mirror::Objects;
 pub use objects::{Deletion, PatchType, Patched, Scope};
 pub use target::Target;
@@ -62,7 +64,7 @@ impl Kube {
             return Err(Error::invalid("cluster: another program cannot go `via` an SSH host")
                 .remedy("name a `server` that this machine can reach"));
         }
-        let chosen = loaded.chosen(call)?;
+        let chosen = loaded.chosen(call.redactor())?;
         let server = chosen.cluster.server.clone().unwrap_or_default();
         let proxy = kubeconfig::proxy_url(&self.net, &server)?.or(chosen.cluster.proxy_url.clone());
         yaml::to_string(&chosen.into_kubeconfig("user", [("cluster".to_owned(), server, proxy)]))

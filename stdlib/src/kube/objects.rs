@@ -18,6 +18,8 @@ use super::{Cluster, Resource};
 
 pub(super) const MANAGER: &str = "khost";
 pub(super) const JSON: &str = "application/json";
+const WRITE_QUERY: [(&str, Option<&str>); 2] =
+    [("fieldManager", Some(MANAGER)), ("fieldValidation", Some("Strict"))];
 const PAGE_SIZE: &str = "500";
 /// Up to this many objects are fetched one by one. One list is cheaper for more.
 const FEW: usize = 8;
@@ -275,7 +277,7 @@ impl Cluster {
     }
 
     /// Whether it is being deleted, or would be by this point of the plan.
-    pub(super) fn is_leaving(&self, live: &Value) -> bool {
+    pub(crate) fn is_leaving(&self, live: &Value) -> bool {
         let metadata = &live["metadata"];
         !metadata["deletionTimestamp"].is_null()
             || (self.call.planning() && self.client.foreseen.deleted.lock().contains(text(&metadata["uid"])))
@@ -290,14 +292,51 @@ impl Cluster {
         let permit = if ask { self.call.permit(change).await? } else { self.call.permit_unasked(change)? };
         match permit {
             Some(permit) => self.send_deletion(permit, resource, live).await?,
-            None => {
-                self.client.foreseen.deleted.lock().insert(text(&live["metadata"]["uid"]).to_owned());
-            }
+            None => self.foresee_deletion(live),
         }
         Ok(true)
     }
 
-    pub(super) async fn send_deletion(
+    /// Has the rest of the plan take it as deleted.
+    pub(crate) fn foresee_deletion(&self, live: &Value) {
+        self.client.foreseen.deleted.lock().insert(text(&live["metadata"]["uid"]).to_owned());
+    }
+
+    /// Fails if the name is taken, where an apply would take over whatever has it.
+    pub(crate) async fn send_creation(
+        &self,
+        permit: Permit,
+        resource: &Resource,
+        object: &Value,
+    ) -> Result<Value> {
+        let path = resource.collection(object["metadata"]["namespace"].as_str())?;
+        let mut request =
+            Request::change(Leave::Write(permit), Method::POST, path, &WRITE_QUERY, (JSON, object));
+        request.repeatable = false;
+        let failed = |failure| {
+            Error::from(failure).context(format!("cannot create {} {}", resource.kind, key_of(object)))
+        };
+        self.json(&request).await.map_err(failed)
+    }
+
+    /// Patches this very object, and no successor of the same name.
+    pub(crate) async fn send_merge(
+        &self,
+        permit: Permit,
+        resource: &Resource,
+        live: &Value,
+        patch: &Value,
+    ) -> Result<Value> {
+        let path = self.path(resource, live["metadata"]["namespace"].as_str(), name_of(live))?;
+        let mut patch = patch.clone();
+        patch["metadata"]["uid"] = live["metadata"]["uid"].clone();
+        let failed = |failure| {
+            Error::from(failure).context(format!("cannot update {} {}", resource.kind, key_of(live)))
+        };
+        self.json(&patch_request(Leave::Write(permit), path, PatchType::Merge, &patch)).await.map_err(failed)
+    }
+
+    pub(crate) async fn send_deletion(
         &self,
         permit: Permit,
         resource: &Resource,
@@ -317,7 +356,7 @@ impl Cluster {
         }
     }
 
-    pub(super) async fn wait_until_gone(&self, resource: &Resource, live: &Value) -> Result<()> {
+    pub(crate) async fn wait_until_gone(&self, resource: &Resource, live: &Value) -> Result<()> {
         let namespace = live["metadata"]["namespace"].as_str();
         let now = self.get(resource, namespace, name_of(live)).await?;
         if now.is_none_or(|now| now["metadata"]["uid"] != live["metadata"]["uid"]) {
@@ -366,8 +405,7 @@ pub(super) fn patch_request(leave: Leave, path: String, patch_type: PatchType, p
         PatchType::Strategic => "application/strategic-merge-patch+json",
         PatchType::Json => "application/json-patch+json",
     };
-    let query = [("fieldManager", Some(MANAGER)), ("fieldValidation", Some("Strict"))];
-    let mut request = Request::change(leave, Method::PATCH, path, &query, (content_type, patch));
+    let mut request = Request::change(leave, Method::PATCH, path, &WRITE_QUERY, (content_type, patch));
     request.repeatable = patch_type != PatchType::Json || matches!(leave, Leave::DryRun);
     request
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use khost_host::{Call, Error, Result, files};
+use khost_host::{Call, Env, Error, Redactor, Result, files};
 use kube::Config;
 use kube::config::Kubeconfig;
 use schemars::JsonSchema;
@@ -43,13 +43,22 @@ pub(super) struct Loaded {
 }
 
 impl Target {
+    /// The URL of its API server.
+    pub fn server(self, env: &Env) -> Result<String> {
+        Ok(self.read(env, false)?.chosen(&Redactor::default())?.cluster.server.unwrap_or_default())
+    }
+
     pub(super) fn load(self, call: &Call) -> Result<Loaded> {
+        self.read(call.env(), call.follows_planned_changes())
+    }
+
+    fn read(self, env: &Env, may_come_later: bool) -> Result<Loaded> {
         let map = match self {
             Self::Path(path) => TargetMap { kubeconfig: Some(path), ..TargetMap::default() },
             Self::Map(map) => *map,
         };
         let read = |path: PathBuf| {
-            if call.follows_planned_changes() && !path.exists() {
+            if may_come_later && !path.exists() {
                 return Err(Error::deferred(format!("work on the cluster of {}", path.display())));
             }
             files::read_text(&path).map(|text| (Some(path), text))
@@ -64,18 +73,17 @@ impl Target {
                 return Err(Error::invalid("cluster: expected a path, and got what looks like a kubeconfig")
                     .remedy("pass it in a map, as `kubeconfig_text`"));
             }
-            (Some(path), None) => vec![read(call.env().path(&path))?],
-            (None, None) => usual_paths(call)?.into_iter().map(read).collect::<Result<_>>()?,
+            (Some(path), None) => vec![read(env.path(&path))?],
+            (None, None) => usual_paths(env)?.into_iter().map(read).collect::<Result<_>>()?,
         };
         Ok(Loaded { texts, context: map.context, server: map.server, via: map.via })
     }
 }
 
 /// As with kubectl, a file in the list may be missing.
-fn usual_paths(call: &Call) -> Result<Vec<PathBuf>> {
-    let list = call.env().get("KUBECONFIG").unwrap_or("~/.kube/config");
-    let paths: Vec<_> =
-        list.split(':').map(|path| call.env().path(path)).filter(|path| path.exists()).collect();
+fn usual_paths(env: &Env) -> Result<Vec<PathBuf>> {
+    let list = env.get("KUBECONFIG").unwrap_or("~/.kube/config");
+    let paths: Vec<_> = list.split(':').map(|path| env.path(path)).filter(|path| path.exists()).collect();
     if paths.is_empty() {
         return Err(Error::invalid(format!("there is no kubeconfig at {list}"))
             .remedy("set KUBECONFIG, or pass the path of a kubeconfig as the cluster"));
@@ -85,7 +93,7 @@ fn usual_paths(call: &Call) -> Result<Vec<PathBuf>> {
 
 impl Loaded {
     /// Marks the context's credentials secret.
-    pub fn chosen(&self, call: &Call) -> Result<kubeconfig::Chosen> {
+    pub fn chosen(&self, redactor: &Redactor) -> Result<kubeconfig::Chosen> {
         let mut merged = Kubeconfig::default();
         for (path, text) in &self.texts {
             let next = match path {
@@ -94,7 +102,7 @@ impl Loaded {
             };
             merged = merged.merge(next).map_err(kubeconfig::unusable)?;
         }
-        let mut chosen = kubeconfig::choose(&merged, self.context.as_deref(), call.redactor())?;
+        let mut chosen = kubeconfig::choose(&merged, self.context.as_deref(), redactor)?;
         if let Some(server) = &self.server {
             chosen.cluster.server = Some(server.clone());
         }
@@ -103,7 +111,7 @@ impl Loaded {
 
     /// The settings of the chosen context, and its `proxy-url`.
     pub fn settings(&self, call: &Call) -> Result<(Config, Option<String>)> {
-        let mut chosen = self.chosen(call)?;
+        let mut chosen = self.chosen(call.redactor())?;
         let proxy = chosen.cluster.proxy_url.take().filter(|url| !url.is_empty());
         let server = chosen.cluster.server.clone().unwrap_or_default();
         kubeconfig::server_url(&server)?;

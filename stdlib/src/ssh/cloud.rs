@@ -89,6 +89,7 @@ pub struct Server {
     first_login: tokio::sync::Mutex<Option<(tokio::time::Instant, Error)>>,
     may_have_old_key: AtomicBool,
     forgotten: AtomicBool,
+    rebooting: AtomicBool,
 }
 
 impl Server {
@@ -98,6 +99,7 @@ impl Server {
             facts: Mutex::new(facts),
             first_login: tokio::sync::Mutex::default(),
             forgotten: AtomicBool::new(false),
+            rebooting: AtomicBool::new(false),
         }
     }
 
@@ -119,6 +121,10 @@ impl Server {
         self.facts.lock().timeout_hint.clone()
     }
 
+    pub fn expect_boot(&self) {
+        self.rebooting.store(true, Ordering::Relaxed);
+    }
+
     pub fn forget(&self) {
         self.forgotten.store(true, Ordering::Relaxed);
     }
@@ -133,7 +139,8 @@ pub async fn settle(remote: &Remote, server: &Server) -> Result<()> {
     let asked = tokio::time::Instant::now();
     let mut failure = server.first_login.lock().await;
     if !server.pin().one_time {
-        return Ok(());
+        let is_booting = server.rebooting.swap(false, Ordering::Relaxed);
+        return if is_booting { await_sshd(remote).await } else { Ok(()) };
     }
     if let Some((_, error)) = failure.as_ref().filter(|(failed, _)| *failed > asked) {
         return Err(error.clone());
@@ -254,11 +261,10 @@ async fn replace_key(remote: &Remote, server: &Server, permit: Permit) -> Result
 }
 
 /// Once a run, makes sure that no earlier run was killed just before it removed the one-time key.
-pub fn leftover_job(remote: &Remote) -> Option<Job> {
+pub fn leftover_job(remote: &Remote, is_privileged: bool) -> Option<Job> {
     let (server, permit) = (remote.link.server.as_ref()?, remote.call.upkeep()?);
-    let is_due = remote.target().user == "root"
-        && !server.pin().one_time
-        && server.may_have_old_key.swap(false, Ordering::Relaxed);
+    let is_due =
+        is_privileged && !server.pin().one_time && server.may_have_old_key.swap(false, Ordering::Relaxed);
     is_due.then(|| remove_old_key(permit))
 }
 

@@ -82,6 +82,11 @@ impl Ssh {
         spec
     }
 
+    /// Gives a server that was just restarted the time to boot at its next login.
+    pub fn expect_boot(&self, id: &str) {
+        self.servers.lock().get(id).inspect(|server| server.expect_boot());
+    }
+
     /// Lets go of a server that is about to be deleted, and of any lease on it.
     pub fn forget_server(&self, id: &str) {
         if let Some(server) = self.servers.lock().remove(id) {

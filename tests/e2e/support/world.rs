@@ -50,11 +50,15 @@ impl World {
         named(&self.0["servers"], name)
     }
 
-    /// Everything in the cloud project, each as `servers/web-1`.
+    /// Everything in the cloud project and on Harvester, each as `servers/web-1`.
     pub fn resources(&self) -> Vec<String> {
+        let label = |it: &Value| {
+            format!("{}/{}", it["kind"].as_str().unwrap(), it["metadata"]["name"].as_str().unwrap())
+        };
         CLOUD_KINDS
             .iter()
             .flat_map(|kind| self.names(kind).into_iter().map(move |name| format!("{kind}/{name}")))
+            .chain(self.list("harvester").iter().map(label))
             .collect()
     }
 

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::error::{ApiError, Result, success};
 use super::fields::{Managers, Writer};
 use super::{Request, Target, admission};
+use crate::cluster::harvester::webhooks;
 use crate::cluster::object::{Object, random_hex};
 use crate::cluster::resources::{self, NAMESPACES, NODES, PODS};
 use crate::cluster::store::{Key, Store};
@@ -133,6 +134,7 @@ fn commit(store: &mut Store, target: &Target, mut object: Value, writer: &Writer
         carry_over(&mut object, previous, &["metadata", field]);
     }
     admission::admit(store, &key, &mut object, old.as_deref())?;
+    webhooks::admit(store, &key, &mut object, old.as_deref()).map_err(|why| ApiError::new(422, why))?;
     Managers::of(previous).record(&mut object, previous, writer)?;
     let stored = if dry_run { store.stamp(&key, object) } else { Value::clone(&store.put(&key, object)) };
     Ok((if old.is_some() { 200 } else { 201 }, stored))
@@ -205,6 +207,7 @@ pub fn delete(store: &mut Store, request: &Request, target: &Target) -> Result<V
     if key.resource() == NAMESPACES && matches!(key.name(), "default" | "kube-system" | "kube-public") {
         return Err(ApiError::about(403, &key, "is forbidden: this namespace may not be deleted"));
     }
+    webhooks::admit_deletion(&key, &object).map_err(|why| ApiError::new(422, why))?;
     if !request.is_dry_run() {
         store.delete(&key, options["gracePeriodSeconds"].as_u64().or(request.number("gracePeriodSeconds")?));
     }

@@ -28,7 +28,7 @@ use super::resources::{
     NODES, PODS, SECRETS, SERVICES, STATEFUL_SETS, STORAGE_CLASSES, VOLUMES,
 };
 use super::store::{Change, Index, Key, Store};
-use super::{Cluster, Due, k3s, schedule, talos};
+use super::{Cluster, Due, harvester, k3s, schedule, talos};
 use crate::World;
 
 /// In order of urgency: summaries come last, so that many changes share one.
@@ -70,9 +70,12 @@ pub enum Timer {
         then: nodes::Consequence,
     },
     Services,
+    Guest(harvester::Report),
+    /// Harvester's load balancers look at their backends.
+    Probe,
 }
 
-fn after(world: &mut World, cluster: &Cluster, wait: Duration, timer: Timer) {
+pub fn after(world: &mut World, cluster: &Cluster, wait: Duration, timer: Timer) {
     schedule(world, wait, Due::Controller { cluster: cluster.id, timer });
 }
 
@@ -83,6 +86,8 @@ pub fn fire(world: &mut World, cluster: &mut Cluster, timer: Timer) {
         Timer::PodStarted { key, uid } => pods::started(world, cluster, &key, &uid),
         Timer::PodStopped { key, uid } => pods::stopped(cluster, &key, &uid),
         Timer::Silence { node, heartbeat, then } => nodes::silent(world, cluster, &node, &heartbeat, then),
+        Timer::Guest(report) => harvester::report(world, &mut cluster.store, report),
+        Timer::Probe => harvester::sync_balancers(world, &mut cluster.store),
         Timer::Services => {
             run(world, cluster, cluster.store.keys(SERVICES, "").into_iter().map(Work::on).collect())
         }
@@ -128,8 +133,14 @@ fn run(world: &mut World, cluster: &mut Cluster, mut queue: BTreeSet<Work>) {
 }
 
 fn sync(world: &mut World, cluster: &mut Cluster, key: &Key) {
+    let is_harvester = world.clusters.harvester.cluster == Some(cluster.id);
     let store = &mut cluster.store;
     match key.resource() {
+        harvester::VMS if is_harvester => harvester::sync_vm(world, cluster, key),
+        CLAIMS if is_harvester => harvester::sync_disk(world, store, key),
+        harvester::BALANCERS | harvester::POOLS | harvester::INSTANCES if is_harvester => {
+            harvester::sync_balancers(world, store);
+        }
         DEPLOYMENTS => workloads::sync_deployment(store, key),
         STATEFUL_SETS => workloads::sync_stateful_set(store, key),
         JOBS => workloads::sync_job(store, key),

@@ -1,4 +1,4 @@
-//! The `k3s` program, run from a shell.
+//! The `k3s` or `rke2` program, run from a shell.
 
 use std::collections::BTreeMap;
 
@@ -15,14 +15,17 @@ pub struct Report {
 }
 
 /// Runs `k3s ARGV`. What is not modelled succeeds silently, and is listed as not simulated.
-pub fn command(world: &mut World, id: MachineId, argv: &[String]) -> Output {
+pub fn command(world: &mut World, id: MachineId, program: &str, argv: &[String]) -> Output {
     let (flags, words) = parse_flags(argv);
+    let distribution = Distribution::of(program);
     let resets = flags.iter().any(|(name, _)| name.starts_with("cluster-reset"));
     let outcome = match words.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
-        ["server"] if resets => load(world, id, flags).and_then(|config| reset::run(world, id, &config)),
-        ["etcd-snapshot", action, names @ ..] => snapshot::run(world, id, action, names, flags),
+        ["server"] if resets => {
+            load(world, id, distribution, flags).and_then(|config| reset::run(world, id, &config))
+        }
+        ["etcd-snapshot", action, names @ ..] => snapshot::run(world, id, distribution, action, names, flags),
         _ => {
-            world.not_simulated.add(format!("k3s {}", words.join(" ")));
+            world.not_simulated.add(format!("{} {}", distribution.program(), words.join(" ")));
             Ok(Report::default())
         }
     };
@@ -36,6 +39,11 @@ pub fn command(world: &mut World, id: MachineId, argv: &[String]) -> Output {
 }
 
 /// The server's configuration as a command sees it: the files and its own flags, but not the unit's.
-pub fn load(world: &mut World, id: MachineId, flags: Vec<(String, String)>) -> Result<Config, String> {
-    Config::load(host(world, id)?, Distribution::K3s, Role::Server, flags, &BTreeMap::new())
+pub fn load(
+    world: &mut World,
+    id: MachineId,
+    distribution: Distribution,
+    flags: Vec<(String, String)>,
+) -> Result<Config, String> {
+    Config::load(host(world, id)?, distribution, Role::Server, flags, &BTreeMap::new())
 }

@@ -122,7 +122,8 @@ impl Config {
     fn read_file(&mut self, text: &str) -> Result<(), String> {
         for (written, value) in parse_yaml_map(text)?.entries() {
             let key = written.trim_end_matches('+');
-            if self.role == Role::Server && self.require_known(key).is_err() {
+            let is_lenient = self.role == Role::Server || self.distribution == Distribution::Rke2;
+            if is_lenient && self.require_known(key).is_err() {
                 self.skipped.push(key.into());
                 continue;
             }
@@ -177,7 +178,7 @@ impl Config {
             return Err(format!("only https:// URLs are supported, invalid scheme: {url}"));
         }
         let backend = self.critical("flannel-backend");
-        if !["vxlan", "host-gw", "wireguard-native", "none"].contains(&backend.as_str()) {
+        if !["", "vxlan", "host-gw", "wireguard-native", "none"].contains(&backend.as_str()) {
             return Err(format!("unsupported flannel backend '{backend}'"));
         }
         self.token("token").and(self.token("agent-token")).and(self.settings())?;
@@ -283,9 +284,12 @@ impl Config {
         });
         Ok(Settings {
             built_in_cloud: !self.is_on("disable-cloud-controller"),
-            service_lb: !self.disables("servicelb"),
+            service_lb: match self.distribution {
+                Distribution::K3s => !self.disables("servicelb"),
+                Distribution::Rke2 => self.is_on("enable-servicelb"),
+            },
             helm: !self.is_on("disable-helm-controller"),
-            flannel: self.critical("flannel-backend") != "none",
+            flannel: self.critical("flannel-backend") != "none" && self.text("cni") != Some("none"),
             pod_range: range("cluster-cidr")?,
             node_prefix: mask.unwrap_or(24),
             service_range: range("service-cidr")?,

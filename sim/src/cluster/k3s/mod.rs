@@ -8,6 +8,7 @@ mod distribution;
 mod kubelet;
 mod manifests;
 mod packaged;
+mod profile;
 mod reset;
 mod server;
 mod snapshot;
@@ -209,8 +210,10 @@ fn launch(world: &World, id: MachineId, unit: &str) -> Result<Process, String> {
         _ => return Err("the unit's command is neither server nor agent".into()),
     };
     let flags = config::parse_flags(&argv[2..]).0;
-    let config = Config::load(machine, Distribution::K3s, role, flags, &machine.unit_environment(unit))?;
+    let config =
+        Config::load(machine, Distribution::of(&argv[0]), role, flags, &machine.unit_environment(unit))?;
     config::check_registries(machine, &config)?;
+    profile::check(machine, &config)?;
     if let Some(key) =
         ["token", "server"].iter().find(|key| role == Role::Agent && config.text(key).is_none())
     {

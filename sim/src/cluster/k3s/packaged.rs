@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::Distribution;
 use super::config::Config;
 use super::manifests::FOLDER;
 use crate::cluster::controllers::charts::{deployment, service, storage_class};
@@ -40,11 +41,12 @@ pub fn write_manifests(machine: &mut Machine, config: &Config) {
     let component =
         |name: &str, label: Value| deployment(name, label, 1, json!({ "tolerations": tolerations }));
     let traefik = json!({ "spec": { "chart": "traefik", "valuesContent": json!({ "tolerations": tolerations }).to_string() } });
+    let (dns, dns_deployment) = config.distribution.facts().dns;
     let files = [
         (
-            "coredns",
+            dns,
             vec![
-                component("coredns", json!({ "k8s-app": "kube-dns" })),
+                component(dns_deployment, json!({ "k8s-app": "kube-dns" })),
                 service("kube-dns", "ClusterIP", &[53]),
             ],
         ),
@@ -58,7 +60,9 @@ pub fn write_manifests(machine: &mut Machine, config: &Config) {
         ),
         ("traefik", vec![object::new("helm.cattle.io/v1", "HelmChart", "traefik", traefik)]),
     ];
-    for (name, mut objects) in files {
+    // Of RKE2's components, only DNS is modelled.
+    let shipped = |name: &str| name == dns || config.distribution == Distribution::K3s;
+    for (name, mut objects) in files.into_iter().filter(|it| shipped(it.0)) {
         objects.iter_mut().for_each(|it| it.set(&["metadata", "namespace"], "kube-system"));
         let documents: Vec<String> = objects.iter().map(|it| format!("---\n{it}\n")).collect();
         machine.write(&config.path(&format!("{FOLDER}/{name}.yaml")), documents.concat(), 0o600);

@@ -9,7 +9,7 @@ use crate::cluster::etcd::{Etcd, Member};
 use crate::cluster::object::random_hex;
 use crate::cluster::pki::Identity;
 use crate::cluster::store::Store;
-use crate::cluster::{Cluster, ClusterId, change, controllers};
+use crate::cluster::{Cluster, ClusterId, change, controllers, harvester};
 use crate::door::{self, Origin, Unreachable};
 use crate::machine::MachineId;
 use crate::{Delay, World};
@@ -79,7 +79,7 @@ fn found(world: &mut World, id: MachineId, config: &Config, version: &Version) -
     config.token("token")?.map_or(Ok(()), |token| token.check_authority(&authority))?;
     let token = disk::password(machine, config)?.unwrap_or_else(|| random_hex(32));
     let seed = Seed { authority, token, store: Store::default(), version: version.clone() };
-    plant(world, id, config, seed, !config.is_on("cluster-init"))
+    plant(world, id, config, seed, !config.is_on("cluster-init") && !config.distribution.facts().always_etcd)
 }
 
 /// Makes a cluster whose only member is this machine, and writes its data there.
@@ -264,6 +264,7 @@ pub fn come_up(world: &mut World, process: &Process) -> Progress {
     packaged::write_manifests(host(world, process.machine)?, &process.config);
     process.enter(world, Stage::Registering, id);
     process.report_active(world);
+    harvester::probe(world);
     Ok(())
 }
 
@@ -287,6 +288,7 @@ pub fn leave(world: &mut World, process: &Process) {
         cluster.most_servers_down = cluster.most_servers_down.max(cluster.etcd.voters_down());
         cluster.etcd.running().next().is_none()
     });
+    harvester::probe(world);
     if deserted == Some(true) {
         agent::abandon(world, id);
     }

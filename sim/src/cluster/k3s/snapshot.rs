@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::command::{self, Report};
 use super::config::Config;
 use super::server::{Seed, WRONG_TOKEN};
-use super::{Version, api_server, host};
+use super::{Distribution, Version, api_server, host};
 use crate::World;
 use crate::cluster::pki::{Identity, sha256};
 use crate::cluster::store::Store;
@@ -54,6 +54,7 @@ fn saved(machine: &Machine, folder: &str) -> Vec<Saved> {
 pub fn run(
     world: &mut World,
     id: MachineId,
+    distribution: Distribution,
     action: &str,
     names: &[&str],
     flags: Vec<(String, String)>,
@@ -64,6 +65,7 @@ pub fn run(
     let config = command::load(
         world,
         id,
+        distribution,
         shared.into_iter().map(|(name, value)| (server_key(name), value)).collect(),
     )?;
     let server = api_server(world, id).ok_or("dial tcp 127.0.0.1:6443: connect: connection refused")?.clone();

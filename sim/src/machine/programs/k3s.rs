@@ -16,11 +16,15 @@ const BIN_DIRECTORY: &str = "/usr/local/bin";
 const LINKED_PROGRAMS: [&str; 3] = ["kubectl", "crictl", "ctr"];
 
 impl Machine {
-    /// The release of the k3s binary at `path`, if that is one that this machine can run.
+    /// The release of the k3s or RKE2 binary at `path`, if that is one that this machine can run.
     pub(in super::super) fn k3s_release(&self, path: &str) -> Option<String> {
         self.fs.stat(&Actor::root(), path, true).ok().filter(|node| node.permits(ROOT, EXECUTE))?;
         let text = self.read_text(path).unwrap_or_default();
-        match text.lines().next().and_then(|line| line.strip_prefix(BINARY_MARK)) {
+        match text
+            .lines()
+            .next()
+            .and_then(|line| line.strip_prefix(BINARY_MARK).or(line.strip_prefix(super::rke2::BINARY_MARK)))
+        {
             Some(rest) => Some(rest.strip_suffix(self.arch.name())?.trim().to_owned()),
             None if self.assumed && split(path).1 == "k3s" => {
                 Some(self.assumed_k3s.clone().unwrap_or(STABLE.into()))
@@ -37,7 +41,7 @@ pub async fn k3s(shell: &Shell<'_>, name: &str, release: &str, args: &[String]) 
     let only_reads = match argv.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["--version" | "-v"] => {
             return Ok(shell
-                .print(format!("k3s version {release} (00000000)\ngo version go1.26.0\n"))
+                .print(format!("{name} version {release} (00000000)\ngo version go1.26.0\n"))
                 .await?);
         }
         ["kubectl", "get" | "describe" | "version" | "logs", ..] => true,
@@ -49,7 +53,7 @@ pub async fn k3s(shell: &Shell<'_>, name: &str, release: &str, args: &[String]) 
         if !only_reads {
             call.system.latch.pass()?;
         }
-        let output = cluster::command(call.system.world, call.system.id, &argv);
+        let output = cluster::command(call.system.world, call.system.id, name, &argv);
         (call.status, call.stderr) = (output.status, String::from_utf8_lossy(&output.stderr).into_owned());
         call.print(output.stdout)
     };

@@ -9,6 +9,7 @@ mod k3s;
 mod options;
 mod packages;
 mod process;
+mod rke2;
 mod services;
 mod text;
 
@@ -145,11 +146,14 @@ const INSTANT: &[(&str, &str, Instant)] = &[
     ("ssh-keygen", "q y l t= b= N= C= f=", files::ssh_keygen),
     ("stat", "L c|format=", inspect::stat),
     ("sync", "f d", inspect::sync),
+    ("sysctl", "q p=", rke2::sysctl),
     ("tail", "n=", text::tail),
+    ("tar", "x z f= C=", rke2::tar),
     ("tee", "a", text::tee),
     ("touch", "", files::touch),
     ("tr", "d", text::tr),
     ("uname", "s m n r", facts::uname),
+    ("useradd", "r|system M U c= s|shell=", rke2::useradd),
     ("wc", "c l", text::wc),
     ("whoami", "", facts::whoami),
     ("xz", "c|stdout d|decompress", disk::xz),
@@ -236,8 +240,10 @@ async fn dispatch(shell: &Shell<'_>, name: &str, args: &[String]) -> Ran {
         "sudo" => process::sudo(shell, args).boxed(),
         "systemctl" => services::systemctl(shell, args).boxed(),
         "timeout" => process::timeout(shell, args).boxed(),
-        // Whether k3s is installed is something the simulator does know.
-        _ if split(name).1.starts_with("k3s") => return fail(127, format!("sh: {name}: not found")),
+        // Whether k3s or RKE2 is installed is something the simulator does know.
+        _ if ["k3s", "rke2"].iter().any(|it| split(name).1.starts_with(it)) => {
+            return fail(127, format!("sh: {name}: not found"));
+        }
         _ => return Err(Stop::NotModelled),
     };
     running.await

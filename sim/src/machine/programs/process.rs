@@ -8,6 +8,7 @@ use super::super::Sudo;
 use super::super::fs::{EXECUTE, Errno, ROOT, split};
 use super::super::shell::{Jump, Shell, Stream};
 use super::{Options, Ran, Stop, fail, k3s};
+use crate::web::rke2_releases;
 
 const SUDO_ATTEMPTS: usize = 3;
 
@@ -20,6 +21,10 @@ async fn spawn(mut child: Shell<'_>, argv: &[String]) -> Ran {
 }
 
 async fn run_script(shell: &Shell<'_>, script: &str, flags: &str, arguments: Vec<String>) -> Ran {
+    // The real installer is beyond the shell, so it is recognised by its variables.
+    if script == rke2_releases::INSTALLER || script.contains("INSTALL_RKE2_TAR_PREFIX") {
+        return super::rke2::install(shell).await;
+    }
     if k3s::is_installer(shell, script).await? {
         return k3s::install(shell, &arguments[1..]).await;
     }
@@ -41,8 +46,9 @@ pub async fn run_file(shell: &Shell<'_>, path: &str, args: &[String]) -> Ran {
     }
     let script = content.text().unwrap_or_else(|_| "#!".into());
     let first_line = script.lines().next().unwrap_or_default();
-    let mut interpreter =
-        first_line.split([' ', '/']).skip_while(|word| !["sh", "bash", "k3s-install"].contains(word));
+    let mut interpreter = first_line
+        .split([' ', '/'])
+        .skip_while(|word| !["sh", "bash", "k3s-install", "rke2-install"].contains(word));
     let flags = match interpreter.next() {
         Some(_) => interpreter.next().unwrap_or_default(),
         None if split(path).1 == "k3s" => return fail(126, format!("sh: {path}: Exec format error")),

@@ -109,11 +109,9 @@ impl Remote {
             false => &Privilege::Root,
         };
         let work = self.attempt(job, privilege, watcher);
-        match cloud::leftover_job(self) {
+        match cloud::leftover_job(self, self.as_root || self.target().user == "root") {
             // Beside the job, it costs no time. If it fails, the next run has another go.
-            Some(tidy) => {
-                tokio::join!(work, async { self.attempt(&tidy, &Privilege::Root, &mut ()).await }).0
-            }
+            Some(tidy) => tokio::join!(work, async { self.attempt(&tidy, privilege, &mut ()).await }).0,
             None => work.await,
         }
     }
