@@ -71,6 +71,15 @@ impl Provider for Google {
     }
 
     async fn owned_in_full(&self, call: &Call) -> Result<Vec<Owned>> {
+        let project = self.project(None)?;
+        if self.on_prem_service(project).await?["state"] == "DISABLED" {
+            return Err(Error::failed(format!(
+                "the GKE On-Prem API is disabled in {project}, so khost cannot see whether it has clusters"
+            ))
+            .remedy(
+                "if it never had one, there is nothing to destroy; else enable gkeonprem.googleapis.com",
+            ));
+        }
         self.owned(call).await
     }
 

@@ -158,6 +158,10 @@ async fn evict(cluster: &Cluster, pod: &Value) -> Result<()> {
         .send(&Request::change(Leave::Write(permit), Method::POST, path, &[], (JSON, &eviction)))
         .await
     {
+        // A namespace that is being deleted takes no eviction, and its pods are going anyway.
+        Err(failure) if failure.code() == Some(403) && failure.to_string().contains("being terminated") => {
+            Ok(())
+        }
         Err(failure) if !matches!(failure.code(), Some(404 | 409)) => {
             Err(Error::from(failure).context(format!("pod {}", key_of(pod))))
         }

@@ -199,6 +199,13 @@ async fn foreign_pools_outlive_runs_and_go_with_the_cluster_only_when_named() {
 }
 
 #[tokio::test]
+async fn destroy_claims_no_success_while_the_api_is_disabled() {
+    let site = built("").await;
+    let elsewhere = flow(&site, "destroy --yes", "project_id: other");
+    site.untouched(elsewhere).await.fails(&["On-Prem API is disabled"]);
+}
+
+#[tokio::test]
 async fn a_cluster_from_elsewhere_is_touched_only_once_adopted_and_protection_holds() {
     let site = built("").await;
     let console = Console::open(&site).await;

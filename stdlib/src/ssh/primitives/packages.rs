@@ -23,9 +23,10 @@ const MISSING: &str = r#"
     fi"#;
 
 /// A new machine's automatic updates hold apt's locks. Stale lists may do, so only the install must succeed.
+/// Ubuntu's needrestart is held back, or it could restart a service on all servers at once.
 const INSTALL: &str = r#"
     if command -v apt-get >/dev/null; then
-        export DEBIAN_FRONTEND=noninteractive;
+        export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1;
         for pause in 2 10 0; do if apt-get -q update; then break; fi; sleep $pause; done;
         apt-get -q -y -o DPkg::Lock::Timeout=600 -o Dpkg::Options::=--force-confold install "$@";
     elif command -v dnf >/dev/null; then dnf -y install "$@";
