@@ -13,6 +13,7 @@ pub const WORK_FACTOR: u8 = 18;
 const HIGHEST_WORK_FACTOR: u8 = 22;
 
 /// A public key.
+#[expect(deprecated, reason = "the crate prefers post-quantum keys, but these are the ones that people have")]
 pub struct Recipient(x25519::Recipient);
 
 /// A private key.
