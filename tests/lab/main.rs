@@ -2,6 +2,7 @@
 //!
 //! Each test needs root and what `.ci/tools` installs. `docs/testing.md` says what is real here and what is not.
 
+mod harvester;
 mod hetzner_k3s;
 mod primitives;
 mod rig;

@@ -127,9 +127,14 @@ impl Lab {
             stdout_of(Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(key));
         }
         let key = self.read(".ssh/id_ed25519.pub");
+        self.boot(name, number, format!("#cloud-config\n{}", cloud_config.replace("KEY", key.trim()))).await
+    }
+
+    /// Boots a machine whose addresses end in `number`, and waits until cloud-init is done with it.
+    pub async fn boot(&self, name: &str, number: u8, user_data: String) -> Node {
         let plan = Plan {
             name: name.into(),
-            user_data: format!("#cloud-config\n{}", cloud_config.replace("KEY", key.trim())).into(),
+            user_data: user_data.into(),
             authorized_keys: Vec::new(),
             socket_activated: false,
         };
