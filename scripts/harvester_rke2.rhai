@@ -39,6 +39,7 @@ private fn build(p, first) {
     if spec == () { return; }
 
     cluster::converge(spec, machines::describe(p, checked), |live| cluster::apply_manifests(live, p, checked.manifests));
+    step("Update VMs", || parallel(checked.nodes, |node| harvester_vm(node.vm)));
     machines::restart_resized(spec, checked.nodes);
     step("Wait for the VIP", || balancers::ensure(p, true));
 }

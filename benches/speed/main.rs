@@ -96,7 +96,7 @@ async fn main() -> ExitCode {
     if wanted("default") {
         default_run(&mut table).await;
     }
-    for (workers, times_floor) in [(3, 1.10), (90, 1.15), (497, 1.25)] {
+    for (workers, times_floor) in [(3, 1.15), (90, 1.15), (497, 1.25)] {
         if wanted(&format!("3+{workers}")) {
             cluster(&mut table, workers, times_floor).await;
         }

@@ -142,6 +142,7 @@ private fn reset(found, machines, first, snapshot) {
         let arguments = ["server", "--cluster-reset"];
         if snapshot != () {
             move_data(first, `if [ -e "$2" ]; then rm -rf "$1"; else mkdir -p "$1" && mv "$1" "$2"; fi`, data, aside);
+            keep_manifests(first, data, aside);
             arguments += [`--cluster-reset-restore-path=${snapshot}`, "--etcd-s3=false"];
         }
         first = machine::configure(cluster, first);
@@ -151,6 +152,8 @@ private fn reset(found, machines, first, snapshot) {
         });
     } catch (error) {
         if snapshot == () { throw error; }
+        // RKE2's etcd is a pod, which outlives the failed command.
+        first = machine::stop(cluster, first);
         move_data(first, `if [ -e "$2" ]; then rm -rf "$1" && mv "$2" "$1"; fi`, data, aside);
         machine::mark(cluster, first, #{ restoring: () });
         let before = survey::take(cluster, machines);
@@ -160,7 +163,10 @@ private fn reset(found, machines, first, snapshot) {
     access::keep_tokens(cluster);
     parallel(others, |node| {
         machine::mark(cluster, node, #{ started: () });
-        if node.seen.role == "server" { move_data(node, `if [ -e "$2" ]; then rm -rf "$1"; elif [ -e "$1" ]; then mv "$1" "$2"; fi`, data, aside); }
+        if node.seen.role == "server" {
+            move_data(node, `if [ -e "$2" ]; then rm -rf "$1"; elif [ -e "$1" ]; then mv "$1" "$2"; fi`, data, aside);
+            keep_manifests(node, data, aside);
+        }
     });
     first = machine::inspect(cluster, machine::launch(cluster, first));
     cluster = survey::with_credentials(cluster, [first]);
@@ -174,6 +180,11 @@ private fn reset(found, machines, first, snapshot) {
         if node.name == first.name { objects::forget_password(cluster, node.name) } else { objects::unregister(cluster, node.name) }
     });
     machine::mark(cluster, first, #{ restoring: () });
+}
+
+// Users put files of their own there, which no snapshot holds.
+private fn keep_manifests(node, data, aside) {
+    move_data(node, `if [ -d "$2/manifests" ]; then mkdir -p -m 700 "$1" && cp -a "$2/manifests" "$1/manifests"; fi`, data, aside);
 }
 
 private fn move_data(node, command, data, aside) {

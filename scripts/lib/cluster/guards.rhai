@@ -100,11 +100,15 @@ private fn founding(found) {
         refuse(`no server holds the data of the cluster that ${names(orphans)} joined, and a new one would be empty`,
             "run the `restore` action with a backup, or destroy the deployment to start again");
     }
-    if silent.is_empty() && has_state_file("kubeconfig") {
-        let detail = "no declared server holds its data, so a new, empty cluster takes its name; `restore` brings back a backup";
-        warn(`cluster ${found.cluster.name}: ${detail}`);
-        confirm([#{ action: "delete", kind: "kubeconfig of cluster", name: found.cluster.name, detail: detail }]);
-    }
+    if silent.is_empty() { ask_before_founding(found.cluster.name); }
+}
+
+// A saved kubeconfig means that this deployment has had a cluster since it was last destroyed.
+fn ask_before_founding(name) {
+    if !has_state_file("kubeconfig") { return; }
+    let detail = "no declared server holds its data, so a new, empty cluster takes its name; `restore` brings back a backup";
+    warn(`cluster ${name}: ${detail}`);
+    confirm([#{ action: "delete", kind: "kubeconfig of cluster", name: name, detail: detail }]);
 }
 
 private fn one_cluster(cluster, holders) {
@@ -176,7 +180,8 @@ private fn departures(found, holders) {
     }
     if leaving.is_empty() || cluster.api == () { return; }
     let registered = found.registered;
-    let out_of_reach = leaving.filter(|node| node.seen == () && node.ssh != () && registered.get(node.name)?.ready == true);
+    let out_of_reach = leaving.filter(|node| node.seen == () && (node.ssh != () || node.get("powered") == true)
+        && registered.get(node.name)?.ready == true);
     if !out_of_reach.is_empty() && !cluster.planning {
         refuse(`${names(out_of_reach)} still runs but cannot be reached, and would join etcd again once removed`,
             "make it reachable, or shut it down");

@@ -13,7 +13,7 @@ fn lease(nodes) {
 
 // Makes a machine exist, with the release installed and nothing started.
 fn prepare(cluster, provide, node) {
-    if node.seen == () { node = machine::inspect(cluster, provide.call(node)); }
+    if node.seen == () { node = machine::inspect(cluster, provide.call(node + #{ founded: cluster.founded, exists: false })); }
     node.exists = true;
     if node.seen == () {
         deferred(`install ${cluster.distribution.name} ${cluster.version} on ${node.name} and join it`);

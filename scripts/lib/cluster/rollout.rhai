@@ -21,11 +21,22 @@ fn revive(cluster, holders) {
     members::await_api(survey::with_credentials(cluster, [first]), first);
 }
 
+// RKE2's API server is a pod, whose old version goes on answering for a while after a restart. k3s has none.
+private fn api_pod_image(cluster, node) {
+    kubectl_get(cluster.api, "Pod", `kube-apiserver-${node.name}`, #{ namespace: "kube-system" })?.spec?.containers?[0]?.image
+}
+
 // Restarts one node, and waits for a report of health that it made after the restart.
 private fn restart(cluster, node) {
     if cluster.planning { return machine::launch(cluster, node); }
     let before = objects::find(cluster.api, node.name);
+    let upgrades_pod = node.role == "server" && before?.version != cluster.version && api_pod_image(cluster, node) != ()
+        && "kube-apiserver-image" !in cluster.config.server;
     node = machine::launch(cluster, node);
+    if upgrades_pod {
+        let tag = cluster.version.split("+")[0];
+        wait_until(`the API server on ${node.name} to be at ${tag}`, || `:${tag}-` in (api_pod_image(cluster, node) ?? ""), #{ timeout: cluster.timeout });
+    }
     machine::with_journal(cluster, node, || wait_until(`${node.name} to be Ready at ${cluster.version}`, || {
         let live = objects::find(cluster.api, node.name);
         if !live.ready { fail("it is NotReady"); }

@@ -155,7 +155,7 @@ private fn replace_one(found, machines, old) {
     let others = holders(found).filter(|node| node.name != old.name);
     members::remove(found.cluster, machines.retire, old, others);
     if found.cluster.planning {
-        machines.provide.call(old + #{ replace: () });
+        machines.provide.call(old + #{ replace: (), exists: false, founded: true });
         deferred(`make ${old.name} anew and join it`);
         return updated(found, [old + #{ seen: () }]);
     }

@@ -6,7 +6,10 @@ import "lib/cluster/objects" as objects;
 import "lib/cluster/survey" as survey;
 
 private fn reach(vm) {
-    #{ name: vm.name, exists: true, protect: vm.protect, ssh: vm.ssh, address: vm.address, public_address: vm.address }
+    #{
+        name: vm.name, exists: true, powered: vm.status == "Running", protect: vm.protect, ssh: vm.ssh,
+        address: vm.address, public_address: vm.address,
+    }
 }
 
 private fn as_node(vm) {
@@ -42,7 +45,11 @@ fn describe(p, checked) {
 }
 
 private fn provide(node) {
-    let vm = harvester_vm(node.vm);
+    // Disks cannot shrink again, so a running VM is changed only once the run has passed its guards.
+    if node.exists && node.ssh != () { return node; }
+    // Until a server is known to hold the data, the disk of a lost one may be the only copy.
+    let replace_left_disk = node.vm.replace_left_disk && (node.role == "agent" || node.get("founded") == true);
+    let vm = harvester_vm(node.vm + #{ replace_left_disk: replace_left_disk });
     node + reach(vm) + if is_known(vm.address) { #{} } else { #{ ssh: () } }
 }
 

@@ -51,10 +51,11 @@ fn apply(p, plan, ground, api) {
             kubectl_apply(api, token_secret(ground), #{ timeout: p.timeout });
             install.call(global::CONTROLLER.chart, controller(p, ground));
         },
-        || install.call(global::APPROVER, #{
+        // Its chart needs a kind that Talos registers some seconds after the API first answers.
+        || retry(|| install.call(global::APPROVER, #{
             chart: `oci://ghcr.io/siderolabs/charts/${global::APPROVER}`, first_version: global::APPROVER_VERSION,
             values: #{ enabledControllers: ["node-csr-approval"] },
-        }),
+        }), #{ attempts: 5 }),
     ], |task| task.call());
 
     let workloads = [

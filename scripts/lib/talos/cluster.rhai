@@ -10,6 +10,7 @@
 //   config    |node, patches|: its machine config, with these patches last
 
 import "lib/cluster/access" as access;
+import "lib/cluster/guards" as guards;
 import "lib/cluster/objects" as objects;
 import "lib/talos/cluster/backup" as backups;
 import "lib/talos/cluster/members" as members;
@@ -59,8 +60,9 @@ private fn inspect(spec, machines) {
     if !holders.is_empty() && planes.is_empty() {
         survey::refuse("removing every control plane would lose the cluster", "keep one, or use `khost destroy`");
     }
-    if holders.len() == 1 && planes.len() == 1 && holders[0].replace != () {
-        survey::refuse(`${holders[0].name} is the only control plane, so replacing it (${holders[0].replace}) would lose the cluster`,
+    if holders.is_empty() && !planes.is_empty() { guards::ask_before_founding(cluster.name); }
+    if planes.len() == 1 && planes[0].replace != () && planes[0].seen.has_data {
+        survey::refuse(`${planes[0].name} is the only control plane, so replacing it (${planes[0].replace}) would lose the cluster`,
             "make this change together with three control planes, and go back to one afterwards");
     }
     rollout::check_versions(cluster);

@@ -18,6 +18,11 @@ fn fixed_settings(p) {
         value.replace("/", "_");
         settings[name] = value;
     }
+    // The endpoint is the issuer of service-account tokens, so another would void those that pods hold.
+    settings.cluster_endpoint = if p.enable_alias_ip { "alias-ip" }
+        else if p.cluster_api_host != () { `cluster-api-host-${sha256(p.cluster_api_host).sub_string(0, 8)}` }
+        else if p.enable_floating_ip { "floating-ip" }
+        else { "first-control-plane" };
     settings
 }
 

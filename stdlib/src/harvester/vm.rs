@@ -49,7 +49,7 @@ pub async fn ensure(harvester: Arc<Harvester>, call: Call, spec: VmSpec) -> Resu
             (None, _) | (_, OnChange::Keep) => {
                 let (patch, detail) = objects::update(&spec, &live);
                 let changed = session.update(VM, &mut live, &patch, &detail).await?;
-                return session.describe_running(&live, changed).await;
+                return session.describe_with_disk(&live, changed).await;
             }
             (Some(reason), OnChange::Refuse) => {
                 return Err(Error::refused(format!(
@@ -65,7 +65,7 @@ pub async fn ensure(harvester: Arc<Harvester>, call: Call, spec: VmSpec) -> Resu
         }
     }
     let made = session.create_vm(&spec).await?;
-    session.describe_running(&made, true).await
+    session.describe_with_disk(&made, true).await
 }
 
 pub async fn list(harvester: Arc<Harvester>, call: Call, _: Nothing) -> Result<Vec<Vm>> {
@@ -110,6 +110,21 @@ pub async fn delete(harvester: Arc<Harvester>, call: Call, input: Named) -> Resu
 }
 
 impl Session {
+    /// Harvester drops the labels of a disk that it makes from a CDI image, and `destroy` finds disks by them.
+    async fn describe_with_disk(&self, vm: &Value, changed: bool) -> Result<Vm> {
+        let described = self.describe_running(vm, changed).await?;
+        if let Some(permit) = self.call.upkeep()
+            && let Some(disk) = self.get(CLAIM, namespace_of(vm), &objects::disk_name(vm)).await?
+        {
+            let owner = self.call.identity().labels();
+            if owner.keys().all(|key| disk["metadata"]["labels"][key].is_null()) {
+                let patch = json!({ "metadata": { "labels": owner } });
+                self.cluster.send_merge(permit, &CLAIM.resource(), &disk, &patch).await?;
+            }
+        }
+        Ok(described)
+    }
+
     async fn create_vm(&self, spec: &VmSpec) -> Result<Value> {
         let namespace = Some(&*spec.namespace);
         let (disk_name, secret_name) = (spec.disk_name(), secret_name(&spec.name));

@@ -101,6 +101,10 @@ fn await_all(cluster) {
 // Drains a node, takes it out of etcd while it still runs, wipes it, unregisters it, and only then lets its machine go.
 // Gives the cluster, led by a control plane that stays.
 private fn remove(cluster, node) {
+    if node.role == "controlplane" && !cluster.planning {
+        // It may have joined etcd since the survey, which waits for no node that is to go.
+        node = survey::look(cluster, node, if node.seen.state == "starting" { cluster.timeout } else { 0 });
+    }
     let is_member = node.role == "controlplane" && node.seen.has_data;
     if is_member {
         let others = survey::machines(cluster).filter(|other| {
@@ -114,7 +118,7 @@ private fn remove(cluster, node) {
     let target = survey::target(cluster, node);
     if is_member && node.seen.services.get("etcd") == true {
         talos_etcd_leave(target, #{ ask: false });
-    } else if is_member {
+    } else if node.role == "controlplane" {
         talos_etcd_remove(cluster.lead, node.name, #{ ask: false });
     }
     if node.seen.state in ["configured", "starting"] { talos_reset(target, #{ force: true, ask: false, timeout: cluster.timeout }); }

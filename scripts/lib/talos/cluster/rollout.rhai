@@ -4,6 +4,10 @@ import "lib/cluster/objects" as objects;
 import "lib/talos/cluster/configs" as configs;
 import "lib/talos/cluster/survey" as survey;
 
+// Talos 1.N runs Kubernetes from 1.(N + 18).
+const OLDEST_KUBERNETES_OFFSET = 18;
+const STATIC_PODS = #{ apiServer: "kube-apiserver", controllerManager: "kube-controller-manager", scheduler: "kube-scheduler" };
+
 private fn check_step(product, node, live, wanted) {
     let step = version_parse(wanted).minor - version_parse(live).minor;
     if step < 0 { survey::refuse(`${node} has ${product} ${live}, which cannot go back to ${wanted}`, "keep the live minor version"); }
@@ -18,7 +22,14 @@ fn check_versions(cluster) {
         check_step("Talos", node.name, node.seen.version, cluster.talos_version);
     }
     for node in survey::holders(cluster) {
-        for version in configs::api_versions([node]) { check_step("Kubernetes", node.name, version, cluster.kubernetes_version); }
+        for version in configs::api_versions([node]) {
+            check_step("Kubernetes", node.name, version, cluster.kubernetes_version);
+            // Talos goes first, so the new Talos has to run the old Kubernetes.
+            if version_parse(version).minor < version_parse(cluster.talos_version).minor + global::OLDEST_KUBERNETES_OFFSET {
+                survey::refuse(`Talos ${cluster.talos_version} cannot run the Kubernetes ${version} of ${node.name}`,
+                    "upgrade Kubernetes first, in a run of its own");
+            }
+        }
     }
 }
 
@@ -74,6 +85,37 @@ private fn await_others(cluster, node) {
     }
 }
 
+private fn main_document(config) { from_yaml_all(config).find(|document| "kind" !in document) }
+
+// Talos takes these without asking for a reboot, and uses them only after one.
+private fn read_at_boot(config) { [config.cluster.get("etcd"), config.machine.get("registries")?.get("config")] }
+
+private fn static_pod(cluster, name) {
+    let pod = kubectl_get(cluster.api, "Pod", name, #{ namespace: "kube-system" });
+    if pod == () { return; }
+    let ready = (pod.get("status")?.get("conditions") ?? []).some(|condition| condition.type == "Ready" && condition.status == "True");
+    #{ name: name, hash: pod.metadata.get("annotations")?.get("kubernetes.io/config.hash"), ready: ready }
+}
+
+// The control plane's pods that the new config replaces. The old ones go on answering for some seconds.
+private fn outdated_pods(cluster, node, old, wanted) {
+    let pods = [];
+    for section in global::STATIC_PODS.keys() {
+        let shape = |config| ["image", "extraArgs", "extraVolumes", "env", "resources"].map(|key| config.cluster.get(section)?.get(key));
+        if node.role == "controlplane" && shape.call(old) != shape.call(wanted) {
+            pods.push(static_pod(cluster, `${global::STATIC_PODS[section]}-${node.name}`));
+        }
+    }
+    pods.filter(|pod| pod != ())
+}
+
+private fn await_successor(cluster, before) {
+    wait_until(`a new, Ready ${before.name}`, || {
+        let pod = static_pod(cluster, before.name);
+        pod != () && pod.ready && pod.hash != before.hash
+    }, #{ timeout: cluster.timeout });
+}
+
 // Gives each of these nodes its config, but for the images of the `kept` components.
 private fn configure(cluster, nodes, kept) {
     let done = [];
@@ -83,10 +125,18 @@ private fn configure(cluster, nodes, kept) {
         done.push(step(`Configure ${node.name}`, || {
             await_others(cluster, node);
             let before = objects::find(cluster.api, node.name)?.heartbeat;
+            if cluster.planning {
+                apply(cluster, node, config);
+                return node;
+            }
+            let old = main_document(node.config);
+            let wanted = main_document(config);
+            let pods = outdated_pods(cluster, node, old, wanted);
             let applied = apply(cluster, node, config);
-            if cluster.planning { return node; }
-            let kubelet = |text| from_yaml_all(text).find(|document| "kind" !in document).machine.get("kubelet");
-            let restarts = applied.rebooted || kubelet.call(config) != kubelet.call(node.config);
+            let reboots = !applied.rebooted && read_at_boot(wanted) != read_at_boot(old);
+            if reboots { talos_reboot(survey::target(cluster, node), #{ timeout: cluster.timeout }); }
+            for pod in pods { await_successor(cluster, pod); }
+            let restarts = applied.rebooted || reboots || wanted.machine.get("kubelet") != old.machine.get("kubelet");
             await_back(cluster, node + #{ config: config }, if restarts && applied.changed { before });
             node + #{ config: config }
         }));
