@@ -84,15 +84,19 @@ impl World {
         server.args(["sim", "serve", "--while-used", "--latency", latency]);
         let folder = Home::find(&world.env)?.simulated_world();
         let simulator = khost_sim::attach_or_start(&folder, server).await.map_err(simulator_error)?;
-        world.env = simulated_env(&world.env, simulator.env(), &world.state);
-        world.env = world.env.iter().chain([(HELM, &*helm_stand_in()?)]).collect();
+        world.env = simulated_env(&world.env, simulator.env(), &world.state)?;
         world.simulator = Some(simulator);
         Ok(world)
     }
 
     /// On a simulator that this process runs itself.
-    pub fn in_process(real: &Env, simulator: &Simulator, state: PathBuf) -> Self {
-        Self { env: simulated_env(real, &simulator.env(), &state), state, simulated: true, simulator: None }
+    pub fn in_process(real: &Env, simulator: &Simulator, state: PathBuf) -> Result<Self> {
+        Ok(Self {
+            env: simulated_env(real, &simulator.env(), &state)?,
+            state,
+            simulated: true,
+            simulator: None,
+        })
     }
 
     pub fn registry(&self) -> Result<Arc<Registry>> {
@@ -136,13 +140,13 @@ fn with_own_known_hosts(env: &Env, state: &Path) -> Env {
 
 /// Leaves out the direct endpoint and its exception from the proxy too, so that nothing passes the simulator by,
 /// not even a connection to this machine.
-pub fn simulated_env(real: &Env, served: &khost_sim::Env, state: &Path) -> Env {
+fn simulated_env(real: &Env, served: &khost_sim::Env, state: &Path) -> Result<Env> {
+    let helm = helm_stand_in()?;
     let harmless = real
         .iter()
         .filter(|(name, _)| !REAL_ACCESS.iter().any(|start| name.to_uppercase().starts_with(start)));
     let served = served.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     let through_proxy = served.filter(|(name, _)| !["HCLOUD_ENDPOINT", "NO_PROXY"].contains(name));
-    let env =
-        with_variable(&harmless.chain(through_proxy).collect(), "KUBECONFIG", &state.join("kubeconfig"));
-    with_own_known_hosts(&env, state)
+    let env = harmless.chain(through_proxy).chain([(HELM, &*helm)]).collect();
+    Ok(with_own_known_hosts(&with_variable(&env, "KUBECONFIG", &state.join("kubeconfig")), state))
 }

@@ -9,9 +9,10 @@ mod support;
 mod talos;
 
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use khost_sim::{Delay, Latency, Options};
+use tokio::process::Command;
 
 use measure::{Table, measure};
 use support::{Operator, Site};
@@ -40,6 +41,40 @@ async fn default_run(table: &mut Table) {
     table.row("default run, no latency: median time", runs[RUNS / 2].time.as_secs_f64(), "s", Some(3.0));
     let memory = runs.iter().map(|run| run.own_megabytes + run.child_megabytes).fold(0.0, f64::max);
     table.row("default run, no latency: peak memory with the simulator", memory, "MB", Some(100.0));
+}
+
+async fn median_seconds(command: impl Fn() -> Command) -> f64 {
+    let mut times = Vec::new();
+    for _ in 0..RUNS {
+        let started = Instant::now();
+        assert!(command().output().await.unwrap().status.success());
+        times.push(started.elapsed());
+    }
+    times.sort();
+    times[RUNS / 2].as_secs_f64()
+}
+
+/// The REPL is timed from its start to its end, on no input.
+async fn start_up(table: &mut Table) {
+    let mut me = Operator::new();
+    me.env.insert("PATH".into(), std::env::var("PATH").unwrap());
+    let version = || {
+        let mut command = me.program("kubectl");
+        command.args(["version", "--client"]);
+        command
+    };
+    let kubectl = median_seconds(version).await;
+    for arguments in
+        ["check hetzner_k3s.rhai", "check hetzner_talos.rhai", "check harvester_rke2.rhai", "repl"]
+    {
+        let ours = median_seconds(|| me.command(arguments)).await;
+        table.row(
+            &format!("{arguments}: against kubectl's {:.0} ms", kubectl * 1e3),
+            ours / kubectl,
+            "x",
+            Some(0.5),
+        );
+    }
 }
 
 async fn cluster(table: &mut Table, workers: usize, times_floor: f64) {
@@ -95,6 +130,9 @@ async fn main() -> ExitCode {
     let mut table = Table::default();
     if wanted("default") {
         default_run(&mut table).await;
+    }
+    if wanted("start-up") {
+        start_up(&mut table).await;
     }
     for (workers, times_floor) in [(3, 1.15), (90, 1.15), (497, 1.25)] {
         if wanted(&format!("3+{workers}")) {

@@ -28,7 +28,7 @@ impl Bench {
         let state = tempfile::tempdir()
             .map_err(|cause| Error::failed(format!("cannot make a temporary folder: {cause}")))?;
         let simulator = Simulator::start(Options::default()).await.map_err(simulator_error)?;
-        let world = World::in_process(env, &simulator, state.path().to_owned());
+        let world = World::in_process(env, &simulator, state.path().to_owned())?;
         Ok(Self { world, simulator, _state: state })
     }
 }

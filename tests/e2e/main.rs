@@ -3,6 +3,7 @@
 mod anthos;
 mod cli;
 mod editors;
+mod examples;
 mod hetzner_k3s;
 mod kill_anywhere;
 mod life_cycle;

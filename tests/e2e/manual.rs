@@ -151,6 +151,9 @@ async fn the_samples_in_the_manual_of_scripts_run() {
 
 /// Primitives whose examples give something random, the time, a temporary path or port, or the order of a race.
 const UNREPEATABLE: &[&str] = &[
+    "harvester_restart_vm",
+    "harvester_vm",
+    "harvester_vms",
     "kubeconfig_for",
     "kubectl_list",
     "kubectl_wait",

@@ -29,11 +29,12 @@ async fn plan(site: &Site, rest: &str) -> Outcome {
 /// All clusters share one secrets bundle, since its RSA key takes seconds to generate.
 async fn write_secrets(operator: &Operator) {
     static BUNDLE: OnceCell<String> = OnceCell::const_new();
-    let generate = || async {
-        operator.eval(r#"write_file("secrets.yaml", to_yaml(talos_secrets()))"#).await;
-        operator.read("secrets.yaml")
-    };
-    operator.write("secrets.yaml", BUNDLE.get_or_init(generate).await);
+    operator.write("secrets.yaml", BUNDLE.get_or_init(|| generate_secrets(operator)).await);
+}
+
+async fn generate_secrets(operator: &Operator) -> String {
+    operator.eval(r#"write_file("secrets.yaml", to_yaml(talos_secrets()))"#).await;
+    operator.read("secrets.yaml")
 }
 
 pub async fn start() -> Site {
@@ -102,7 +103,10 @@ async fn a_failed_image_build_leaves_no_builder_and_another_cluster_shares_the_i
     site.sim.clear_faults();
     site.inject("lose-reply,target=*/create_image");
     run(&site, SOLE).await.ok();
-    let other = format!("{SOLE} --set cluster_name=d --set cluster_prefix=true");
+    // With the same bundle, its control plane could join the first cluster.
+    site.write("other.yaml", generate_secrets(&site.colleague()).await);
+    let other =
+        format!("{SOLE} --set cluster_name=d --set cluster_prefix=true --set talos_secrets_file=other.yaml");
     run(&site, &other).await.ok();
     site.flow("destroy", SCRIPT, BASE, &format!("{other} --yes")).await.ok();
     assert_eq!(site.world().list("images").len(), 1);

@@ -12,6 +12,8 @@ use crate::run::{DEEPEST_VALUE, not_data, too_deep_value};
 const LIST_MARK: &str = "__list";
 /// How many more gaps than items a list may have.
 const MOST_GAPS: usize = 1000;
+/// The keys of a map that hold null. Lua sees them as absent, and Rhai, which tells the two apart, gets them back.
+const NULL_KEYS: &str = "__nulls";
 
 pub fn from_data(lua: &Lua, value: Value) -> mlua::Result<LuaValue> {
     Ok(match value {
@@ -27,6 +29,11 @@ pub fn from_data(lua: &Lua, value: Value) -> mlua::Result<LuaValue> {
         }
         Value::Object(map) => {
             let table = lua.create_table()?;
+            let nulls: Vec<&str> =
+                map.iter().filter(|(_, item)| item.is_null()).map(|(key, _)| &**key).collect();
+            if !nulls.is_empty() {
+                table.set_metatable(Some(lua.create_table_from([(NULL_KEYS, nulls)])?))?;
+            }
             map.into_iter().try_for_each(|(key, item)| table.raw_set(key, from_data(lua, item)?))?;
             LuaValue::Table(table)
         }
@@ -116,6 +123,10 @@ pub fn contents(table: &Table) -> Result<Contents> {
                 ));
             }
         }
+    }
+    let nulls = table.metatable().and_then(|mark| mark.raw_get::<Vec<String>>(NULL_KEYS).ok());
+    for key in nulls.into_iter().flatten() {
+        named.entry(key).or_insert(LuaValue::Nil);
     }
     let marked_length = table.metatable().and_then(|mark| mark.raw_get::<usize>(LIST_MARK).ok());
     if numbered.is_empty() && (marked_length.is_none() || !named.is_empty()) {

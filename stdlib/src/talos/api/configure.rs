@@ -211,10 +211,10 @@ mod tests {
 
     #[test]
     fn configs_are_compared_as_data_by_section() {
-        let live = "version: v1alpha1\nmachine: {type: worker, sysctls: {a: '1'}}\n---\nkind: K\nname: n\n";
-        let same = "# comment\nkind: K\nname: n\n---\nmachine:\n  sysctls: {a: \"1\"}\n  type: worker\nversion: v1alpha1\n";
+        let live = "version: v1alpha1\nmachine: {type: worker, sysctls: {a: '1'}}\n---\nkind: K\nname: one\n";
+        let same = "# comment\nkind: K\nname: one\n---\nmachine:\n  sysctls: {a: \"1\"}\n  type: worker\nversion: v1alpha1\n";
         assert_eq!(differences(live, same).unwrap(), [""; 0]);
         let other = "version: v1alpha1\nmachine: {type: worker, env: {}, sysctls: {a: '2'}}\n";
-        assert_eq!(differences(live, other).unwrap(), ["K n", "machine.env", "machine.sysctls"]);
+        assert_eq!(differences(live, other).unwrap(), ["K one", "machine.env", "machine.sysctls"]);
     }
 }
