@@ -6,6 +6,7 @@ mod poller;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -31,6 +32,8 @@ const MOST_IN_FLIGHT: usize = 64;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// How often a request that failed without a verdict is made.
 pub const ATTEMPTS: u32 = 8;
+/// How long it goes on being made once the API has worked, which rules out a wrong endpoint.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(2 * 60);
 /// How long a lock, a conflict or an empty budget is waited out.
 const BUSY_PATIENCE: Duration = Duration::from_secs(5 * 60);
 
@@ -83,12 +86,20 @@ pub struct Api {
     budget: Budget,
     in_flight: Semaphore,
     poller: Poller,
+    has_worked: AtomicBool,
 }
 
 impl Api {
     pub fn new(env: &Env, net: Arc<Net>) -> Self {
         let in_flight = Semaphore::new(MOST_IN_FLIGHT);
-        Self { env: env.clone(), net, budget: Budget::default(), in_flight, poller: Poller::default() }
+        Self {
+            env: env.clone(),
+            net,
+            budget: Budget::default(),
+            in_flight,
+            poller: Poller::default(),
+            has_worked: AtomicBool::new(false),
+        }
     }
 
     /// `HCLOUD_TOKEN`, whatever it holds.
@@ -167,7 +178,7 @@ impl Api {
     }
 
     async fn send(&self, request: &Request, priority: Priority) -> Result<Value, Failure> {
-        let (mut attempts, mut mishaps, mut busy_since) = (0, 0, None);
+        let (mut attempts, mut mishaps, mut busy_since, mut down_since) = (0, 0, None, None);
         loop {
             let failure = match self.send_once(request, priority).await {
                 Ok(reply) => return Ok(reply),
@@ -180,7 +191,8 @@ impl Api {
                 Class::Busy => busy_since.get_or_insert_with(Instant::now).elapsed() < BUSY_PATIENCE,
                 Class::Unsent | Class::Uncertain => {
                     mishaps += 1;
-                    mishaps < ATTEMPTS
+                    let outage = down_since.get_or_insert_with(Instant::now).elapsed();
+                    mishaps < ATTEMPTS || self.has_worked.load(Ordering::Relaxed) && outage < OUTAGE_PATIENCE
                 }
             };
             if !again {
@@ -217,6 +229,7 @@ impl Api {
             let error = Error::failed(format!("the reply to {request} is not from the Hetzner Cloud API"));
             return Err(error.remedy("check HCLOUD_ENDPOINT, and any proxy in between").into());
         }
+        self.has_worked.store(true, Ordering::Relaxed);
         Ok(body)
     }
 }

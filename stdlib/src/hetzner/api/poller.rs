@@ -11,7 +11,7 @@ use serde::Deserialize;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{Api, Failure, Priority, Request, decode};
+use super::{Api, Class, Failure, Priority, Request, decode};
 
 const IDS_PER_REQUEST: usize = 25;
 /// A pause of this share of the time spent keeps the overshoot to that share, at any time scale.
@@ -98,6 +98,8 @@ struct Watches {
     by_number: BTreeMap<u64, Watch>,
     numbered: u64,
     polling: bool,
+    /// Why the last round learnt nothing.
+    outage: Option<Failure>,
 }
 
 impl Watches {
@@ -122,8 +124,17 @@ impl Watches {
         first.chain(later).map(|action| action.id).take(requests * IDS_PER_REQUEST).collect()
     }
 
+    fn last_seen(&self) -> String {
+        self.outage.clone().map_or_else(|| "running".to_owned(), |failure| Error::from(failure).message)
+    }
+
     /// Ends the waits that a round settles, and says how many actions it found finished.
     fn conclude(&mut self, found: &Result<HashMap<i64, Action>, Failure>) -> usize {
+        // Actions go on whether or not they can be watched.
+        self.outage = found.as_ref().err().filter(|failure| failure.class != Class::Final).cloned();
+        if self.outage.is_some() {
+            return 0;
+        }
         let mut finished = 0;
         for (number, mut watch) in std::mem::take(&mut self.by_number) {
             let outcome = found.as_ref().map_err(Failure::clone).and_then(|found| watch.update(found));
@@ -170,9 +181,10 @@ impl Api {
         match timeout(PATIENCE, receiver).await {
             Ok(outcome) => outcome.map_err(|_| Error::cancelled())?,
             Err(_) => Err(Error::timeout(format!(
-                "gave up after {} minutes waiting for Hetzner to finish {}; last seen: running",
+                "gave up after {} minutes waiting for Hetzner to finish {}; last seen: {}",
                 PATIENCE.as_secs() / 60,
-                awaited.join(", ")
+                awaited.join(", "),
+                self.poller.watches.lock().last_seen()
             ))
             .remedy("see status.hetzner.com, then run the same command again")
             .into()),
@@ -227,6 +239,18 @@ mod tests {
             polls += 1;
         }
         (polls, elapsed.div_duration_f64(length) - 1.0)
+    }
+
+    #[test]
+    fn an_outage_ends_no_wait_and_a_revoked_token_ends_all() {
+        let (mut watches, (outcome, mut receiver)) = (Watches::default(), oneshot::channel());
+        let (open, now) = (vec![Action::default()], Instant::now());
+        watches.by_number.insert(0, Watch { open, started: now, looked: now, advancing: false, outcome });
+        let refusal = |status| Err(Failure::refused("GET /actions", status, &Value::Null, None));
+        watches.conclude(&refusal(503));
+        assert!(receiver.try_recv().is_err() && watches.last_seen().contains("HTTP 503"));
+        watches.conclude(&refusal(401));
+        assert!(receiver.try_recv().unwrap().is_err());
     }
 
     #[test]

@@ -114,3 +114,18 @@ async fn an_action_that_ends_in_error_fails_the_call_and_a_rerun_finishes() {
     assert_eq!(bench.once("create_server", attached()).await["status"], "running");
     assert_eq!(bench.count("POST", "/servers"), 1);
 }
+
+#[tokio::test]
+async fn an_outage_is_waited_out_by_requests_and_by_running_actions() {
+    let bench = bench_with_latency("none,create_server=500ms").await;
+    let run = bench.apply();
+    run.ok("create_network", network()).await;
+    bench.inject("fail=503,target=/actions,count=8");
+    bench.inject("drop,method=DELETE,count=8");
+    let (made, _) = tokio::join!(
+        run.ok("create_server", server("web", json!({}))),
+        run.ok("delete_network", json!(["net"]))
+    );
+    assert_eq!((&made["status"], bench.world("networks").len()), (&json!("running"), 0));
+    assert_eq!(bench.requests().iter().filter(|entry| entry["fault"].is_string()).count(), 16);
+}
