@@ -1,5 +1,6 @@
 // What is particular to k3s. `lib/cluster` does the rest, given this table.
 
+import "lib/cluster/command" as command;
 import "lib/cluster/release" as release;
 import "lib/k3s/keys" as keys;
 
@@ -55,7 +56,8 @@ fn install(cluster, node) {
         // The live binary stays until its successor is known to be the right version.
         release::place(cluster, node, asset, `${binary}.new`, "0755");
         release::require_version(cluster, node, [`${binary}.new`]);
-        ssh_exec(node, ["mv", `${binary}.new`, binary], #{ sudo: true, label: `replace ${binary}` });
+        let script = `if [ -e "$1.new" ]; then mv "$1.new" "$1"; fi`;
+        command::repeatable(node, ["sh", "-c", script, "sh", binary], #{ label: `replace ${binary}` });
         release::place_images(cluster, node, `k3s-airgap-images-${arch}`);
     }
     release::run_installer(cluster, node, #{

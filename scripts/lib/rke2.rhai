@@ -1,5 +1,6 @@
 // What is particular to RKE2. `lib/cluster` does the rest, given this table.
 
+import "lib/cluster/command" as command;
 import "lib/cluster/config" as config;
 import "lib/cluster/paths" as paths;
 import "lib/cluster/release" as release;
@@ -75,12 +76,12 @@ fn install(cluster, node) {
 
 private fn install_on_board(cluster, node, variables) {
     let source = on_board(cluster);
-    let options = #{ sudo: true, timeout: cluster.timeout, label: `install rke2 ${cluster.version}` };
+    let options = #{ timeout: cluster.timeout, label: `install rke2 ${cluster.version}` };
     require_version(cluster, node, source.get("tarball") ?? `${source.artifacts}/rke2.linux-${node.seen.arch}.tar.gz`);
     if "tarball" in source {
-        ssh_exec(node, ["tar", "-xzf", source.tarball, "-C", "/usr/local"], options);
+        command::repeatable(node, ["tar", "-xzf", source.tarball, "-C", "/usr/local"], options);
     } else {
-        ssh_exec(node, ["sh", source.installer], options + #{ env: variables + #{ INSTALL_RKE2_ARTIFACT_PATH: source.artifacts } });
+        command::repeatable(node, ["sh", source.installer], options + #{ env: variables + #{ INSTALL_RKE2_ARTIFACT_PATH: source.artifacts } });
     }
 }
 
@@ -89,7 +90,7 @@ private fn require_version(cluster, node, tarball) {
     if cluster.planning { return; }
     let folder = `${paths::data(cluster)}/khost/trial`;
     let script = `mkdir -p "$1" && tar -xzf "$2" -C "$1" && "$1/bin/rke2" --version && rm -rf "$1"`;
-    let printed = ssh_exec(node, ["sh", "-c", script, "sh", folder, tarball], #{ sudo: true, label: `try out ${tarball}` }).stdout;
+    let printed = command::repeatable(node, ["sh", "-c", script, "sh", folder, tarball], #{ label: `try out ${tarball}` }).stdout;
     let version = matches(printed, `version (v\S+)`)?[1];
     if version != () && version != cluster.version {
         fail(`${cluster.airgap ?? `${tarball} on ${node.name}`} holds ${version}, and the cluster is to run ${cluster.version}`, #{
@@ -104,12 +105,11 @@ fn meet_profile(cluster, node) {
     if profile == "cis" {
         let path = "/etc/sysctl.d/60-rke2-cis.conf";
         ssh_write_file(node, path, global::CIS_SYSCTLS, #{ mode: "0644" });
-        ssh_exec(node, ["sysctl", "-p", path], #{ sudo: true, label: "set the CIS profile's kernel parameters" });
+        command::repeatable(node, ["sysctl", "-p", path], #{ label: "set the CIS profile's kernel parameters" });
     }
     if profile != () && node.role == "server" {
-        ssh_exec(node, `id etcd >/dev/null 2>&1 || useradd -r -c "etcd user" -s /sbin/nologin -M -U etcd`, #{
-            sudo: true, label: "add the user etcd",
-        });
+        let script = `id etcd >/dev/null 2>&1 || useradd -r -c "etcd user" -s /sbin/nologin -M -U etcd`;
+        command::repeatable(node, ["sh", "-c", script], #{ label: "add the user etcd" });
     }
 }
 

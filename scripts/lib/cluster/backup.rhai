@@ -34,9 +34,9 @@ fn save(spec, servers, file) {
     if cluster.planning { return deferred(`save a snapshot of ${server.name} as ${file}`); }
 
     let folder = `${paths::data(cluster)}/khost/backup-${time_stamp()}`;
-    ssh_exec(server, ["mkdir", "-p", "-m", "700", folder], #{ sudo: true, label: `make ${folder}` });
+    ssh_exec(server, ["mkdir", "-p", "-m", "700", folder], #{ sudo: true, repeatable: true, label: `make ${folder}` });
     rollout::snapshot(cluster, server, "backup", ["--dir", folder, "--etcd-s3=false"]);
-    let name = ssh_exec(server, ["ls", folder], #{ sudo: true, read_only: true }).stdout.split("\n")[0];
+    let name = ssh_exec(server, ["ls", folder], #{ sudo: true, read_only: true, repeatable: true }).stdout.split("\n")[0];
     let local = `${temp_dir()}/snapshot`;
     let fetched = ssh_fetch(server, `${folder}/${name}`, local);
     let about = #{

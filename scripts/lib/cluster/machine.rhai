@@ -2,6 +2,7 @@
 //
 // A function that changes the marker returns the node with `seen` brought up to date.
 
+import "lib/cluster/command" as command;
 import "lib/cluster/config" as config;
 import "lib/cluster/paths" as paths;
 import "lib/cluster/release" as release;
@@ -129,7 +130,7 @@ fn install(cluster, node) {
     if !lacks_release(cluster, node) { return node; }
     if node.seen.marker == () {
         for path in [paths::config(cluster), paths::registries(cluster)].filter(|path| node.seen.files[path].exists) {
-            ssh_exec(node, ["cp", "-p", path, `${path}.before-khost`], #{ sudo: true, label: `keep a copy of ${path}` });
+            command::repeatable(node, ["cp", "-p", path, `${path}.before-khost`], #{ label: `keep a copy of ${path}` });
         }
     }
     if !node.seen.installed && node.seen.has_identity {
@@ -195,7 +196,7 @@ fn stop(cluster, node) {
     ssh_service(node, cluster.distribution.units[node.seen.role], #{ state: "stopped", enabled: false, timeout: cluster.timeout });
     let stopper = cluster.distribution.pod_stopper;
     if stopper != () && node.seen.version != () {
-        ssh_exec(node, program(cluster, stopper, []), #{ sudo: true, timeout: cluster.timeout, label: "stop its pods" });
+        command::repeatable(node, program(cluster, stopper, []), #{ timeout: cluster.timeout, label: "stop its pods" });
     }
     node.seen += #{ running: false, active: false, enabled: false };
     node
@@ -212,9 +213,9 @@ fn fence(cluster, node) {
 
 fn uninstall(cluster, node) {
     let script = cluster.distribution.uninstallers[node.seen.role];
-    let command = `if command -v ${script} >/dev/null; then ${script}; fi`;
-    ssh_exec(node, program(cluster, "sh", ["-c", command]), #{
-        sudo: true, timeout: cluster.timeout, label: `uninstall ${cluster.distribution.name}`,
+    let line = `if command -v ${script} >/dev/null; then ${script}; fi`;
+    command::repeatable(node, program(cluster, "sh", ["-c", line]), #{
+        timeout: cluster.timeout, label: `uninstall ${cluster.distribution.name}`,
     });
     // What a half-done install or the uninstaller leaves. The marker's folder goes last.
     let leftovers = [paths::unit_drop_in(cluster, node.seen.role), "/etc/rancher/node", paths::data(cluster)];

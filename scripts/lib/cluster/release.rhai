@@ -1,5 +1,6 @@
 // Gets a release onto nodes: downloaded by each node, or uploaded from a local folder. Both are checksummed.
 
+import "lib/cluster/command" as command;
 import "lib/cluster/paths" as paths;
 
 // The installer, and the checksums for these architectures.
@@ -49,7 +50,7 @@ fn place_images(cluster, node, stem) {
 }
 
 fn version_of(node, program) {
-    matches(ssh_exec(node, program + ["--version"], #{ read_only: true, check: false }).stdout, `version (v\S+)`)?[1]
+    matches(ssh_exec(node, program + ["--version"], #{ read_only: true, repeatable: true, check: false }).stdout, `version (v\S+)`)?[1]
 }
 
 // A local folder holds whatever was put there, so its version is known only once a node has run it.
@@ -65,7 +66,7 @@ fn require_version(cluster, node, program) {
 fn run_installer(cluster, node, variables) {
     let path = `${paths::data(cluster)}/khost/install.sh`;
     ssh_write_file(node, path, cluster.release.installer, #{ mode: "0700" });
-    ssh_exec(node, ["sh", path], #{
-        env: variables, sudo: true, timeout: cluster.timeout, label: `install ${cluster.distribution.name} ${cluster.version}`,
+    command::repeatable(node, ["sh", path], #{
+        env: variables, timeout: cluster.timeout, label: `install ${cluster.distribution.name} ${cluster.version}`,
     });
 }

@@ -1,5 +1,6 @@
 // Brings new config and versions to live nodes: servers one by one, agents in batches, each gated on health.
 
+import "lib/cluster/command" as command;
 import "lib/cluster/machine" as machine;
 import "lib/cluster/members" as members;
 import "lib/cluster/objects" as objects;
@@ -46,8 +47,8 @@ private fn restart(cluster, node) {
 }
 
 fn snapshot(cluster, node, name, arguments) {
-    let command = machine::program(cluster, cluster.distribution.name, ["etcd-snapshot", "save", "--name", name] + arguments);
-    ssh_exec(node, command, #{ sudo: true, timeout: cluster.timeout, label: `save etcd snapshot ${name}` });
+    let argv = machine::program(cluster, cluster.distribution.name, ["etcd-snapshot", "save", "--name", name] + arguments);
+    command::repeatable(node, argv, #{ timeout: cluster.timeout, label: `save etcd snapshot ${name}` });
 }
 
 // Restarts those of the members that `is_due`, and returns them. A server that is down already goes first.

@@ -76,7 +76,7 @@ private fn build(order, snapshot) {
     let url = `https://${global::FACTORY}/image/${schematic}/${order.version}/hcloud-${if order.arch == "arm" { "arm64" } else { "amd64" }}.raw.xz`;
     let command = ["bash", "-e", "-o", "pipefail", "-c", global::WRITE_DISK, "bash", url];
     let options = #{ timeout: global::WRITE_TIMEOUT, label: `write Talos ${order.version} to the disk` };
-    retry(|| ssh_exec(rescue, command, options), #{ attempts: 3, delay: 0.5 });
+    retry(|| ssh_exec(rescue, command, options), #{ attempts: 5, delay: 0.25 });
     power_off_server(server);
     create_snapshot(snapshot)
 }

@@ -186,7 +186,7 @@ pub async fn timeout(shell: &Shell<'_>, args: &[String]) -> Ran {
 }
 
 pub async fn flock(shell: &Shell<'_>, args: &[String]) -> Ran {
-    let options = Options::parse("+x|e n|nonblock w|wait|timeout= E=", args)?;
+    let options = Options::parse("+x|e o|close n|nonblock w|wait|timeout= E=", args)?;
     let (stream, command) = match options.operands.as_slice() {
         [fd] => (fd.parse().ok().and_then(|fd| shell.streams.get(&fd)).cloned(), Vec::new()),
         [path, rest @ ..] => {

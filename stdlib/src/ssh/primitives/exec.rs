@@ -20,7 +20,7 @@ pub(super) fn register(registry: &mut Registry, ssh: &Arc<Ssh>) {
     registry.add(
         Primitive::write(
             "ssh_exec",
-            "Runs a command on a host, never twice, and keeps up to 64 MiB of its output.",
+            "Runs a command on a host, never twice unless it is `repeatable`, and keeps up to 64 MiB of its output.",
         )
         .positional(&["host", "command"])
         .example(r#"print(ssh_exec("root@192.0.2.10", ["uname", "-m"], #{ read_only: true }).stdout)"#)
@@ -48,6 +48,9 @@ struct Exec {
     /// Says that the command changes nothing, so that it runs in a plan too and is no listed change.
     #[serde(default)]
     read_only: bool,
+    /// Says that a second run does no harm, even beside the first, so that a lost connection leads to one, with a notice.
+    #[serde(default)]
+    repeatable: bool,
     /// Shows the output line by line as it arrives.
     #[serde(default)]
     stream: bool,
@@ -84,6 +87,7 @@ async fn exec(ssh: Arc<Ssh>, call: Call, exec: Exec) -> Result<Executed> {
 
     let job = Job::command(permit, format!("run `{label}`"), argv)
         .input(input)
+        .repeatable(exec.repeatable)
         .timeout(exec.timeout.unwrap_or(DEFAULT_TIMEOUT));
     let output = match exec.stream {
         true => {
@@ -159,6 +163,12 @@ impl Watcher for Lines<'_> {
             None => open.extend_from_slice(data),
         }
         Ok(true)
+    }
+
+    fn restart(&mut self) -> Result<()> {
+        // The line that was cut may end in part of a secret.
+        self.open = Default::default();
+        Ok(())
     }
 }
 

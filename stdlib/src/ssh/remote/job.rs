@@ -23,6 +23,8 @@ pub struct Job {
     pub(super) timeout: Seconds,
     /// One of khost's scripts, which are safe to repeat. Anything else is the user's.
     pub(super) is_script: bool,
+    /// Whether it may run again when its outcome is unknown.
+    pub(super) repeatable: bool,
 }
 
 impl Job {
@@ -32,7 +34,11 @@ impl Job {
         let script = script.lines().map(str::trim).collect::<Vec<_>>().join(" ");
         let script = format!("set -eu; export LC_ALL=C PATH=\"{PATH}\"; echo {BEGIN}; {}", script.trim());
         let argv = ["sh", "-c", &script, "khost"].into_iter().chain(arguments.iter().copied());
-        Self { is_script: true, ..Self::command(None, doing, argv.map(Into::into).collect()) }
+        Self {
+            is_script: true,
+            repeatable: true,
+            ..Self::command(None, doing, argv.map(Into::into).collect())
+        }
     }
 
     /// A script that changes the host, and that does no harm when run twice.
@@ -43,7 +49,14 @@ impl Job {
     /// A user's command, which has no permit when they say that it only reads.
     pub fn command(_: Option<Permit>, doing: impl Into<String>, argv: Vec<String>) -> Self {
         let input = Box::new(|| stream::empty().boxed());
-        Self { doing: doing.into(), argv, input, timeout: SCRIPT_TIMEOUT, is_script: false }
+        Self {
+            doing: doing.into(),
+            argv,
+            input,
+            timeout: SCRIPT_TIMEOUT,
+            is_script: false,
+            repeatable: false,
+        }
     }
 
     pub fn input(self, bytes: impl Into<Bytes>) -> Self {
@@ -53,6 +66,10 @@ impl Job {
 
     pub fn streamed_input(self, input: impl Fn() -> Input + Send + Sync + 'static) -> Self {
         Self { input: Box::new(input), ..self }
+    }
+
+    pub fn repeatable(self, repeatable: bool) -> Self {
+        Self { repeatable, ..self }
     }
 
     pub fn timeout(self, timeout: Seconds) -> Self {

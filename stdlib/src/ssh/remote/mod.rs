@@ -131,7 +131,7 @@ impl Remote {
             }
             watcher.restart()?;
             let mut capture = Capture::new(job, watcher);
-            let outcome = match self.connect().await?.session(!job.is_script).await {
+            let outcome = match self.connect().await?.session(!job.repeatable).await {
                 Ok(session) => {
                     let input = stream::iter(password.clone().map(Ok)).chain((job.input)()).boxed();
                     timeout(job.timeout.0, session.run(Some(&line), input, &mut |piece| capture.take(piece)))
@@ -151,10 +151,14 @@ impl Remote {
                 }
                 Ok(Ok(status)) => return Ok(Output { status, ..output }),
                 Ok(Err(Broken::Failed(error))) => return Err(error.context(self.cannot(job))),
-                Ok(Err(Broken::Lost)) if !job.is_script => {
+                Ok(Err(Broken::Lost)) if !job.repeatable => {
                     let message = "the connection was lost, so the command may or may not have run";
                     return Err(Error::unreachable(format!("{}: {message}", self.cannot(job)))
                         .remedy("check its effect on the host before you run it again"));
+                }
+                Ok(Err(Broken::Lost)) if !job.is_script && attempt + 1 < ATTEMPTS => {
+                    let (name, doing) = (self.name(), &job.doing);
+                    self.call.log(format!("{name}: the connection was lost; trying again to {doing}"));
                 }
                 Ok(Err(Broken::Lost | Broken::Unsent)) => {}
                 Err(_) => {

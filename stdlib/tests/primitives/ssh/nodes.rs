@@ -5,7 +5,7 @@ use khost_host::{ErrorKind, unknown};
 use khost_sim::machine::Sudo;
 use serde_json::{Value, json};
 
-use super::{assert_says, attended, inject, on_node, probe, ssh_log, writes};
+use super::{assert_says, attended, inject, logged, on_node, probe, ssh_log, writes};
 use crate::support::{Bench, Run};
 
 const NODE: &str = "192.0.2.10";
@@ -74,6 +74,21 @@ async fn a_command_is_only_listed_by_a_plan_and_never_repeated_by_a_run() {
     inject(&bench, "lose-reply,service=ssh,write");
     assert_eq!(bench.apply().error("ssh_exec", append).await.kind, ErrorKind::Unreachable);
     assert_eq!(on_node(&bench, NODE, |node| node.read_text("/root/count")).unwrap(), "once\n");
+}
+
+#[tokio::test]
+async fn a_repeatable_command_runs_again_after_a_lost_reply_and_says_so() {
+    let bench = Bench::start().await;
+    let (run, options) = (bench.apply(), json!({ "label": "count", "repeatable": true }));
+    inject(&bench, "lose-reply,service=ssh,write");
+    let output = run.ok("ssh_exec", json!([ROOT, "echo x >>/root/count; cat /root/count", options])).await;
+    assert_eq!(output["stdout"], "x\nx\n");
+    assert_eq!(logged(&run)[1..], ["192.0.2.10: the connection was lost; trying again to run `count`"]);
+    assert_says(
+        &run.error("ssh_exec", json!([ROOT, "echo x >>/root/count; false", options])).await,
+        "status 1",
+    );
+    assert_eq!(on_node(&bench, NODE, |node| node.read_text("/root/count")).unwrap(), "x\nx\nx\n");
 }
 
 #[tokio::test]
