@@ -89,7 +89,7 @@ impl Session {
             &json!({ "metadata": { "labels": self.call.deployment().await?.labels() } }),
         );
         match self.call.permit(Change::create(kind.name, name_of(&object))).await? {
-            Some(permit) => self.cluster.send_creation(permit, &kind.resource(), &object).await,
+            Some(permit) => self.cluster.send_creation(permit, &kind.resource(), object).await,
             None => Ok(object),
         }
     }

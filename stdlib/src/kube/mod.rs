@@ -3,6 +3,7 @@
 mod apply;
 mod cluster;
 mod connection;
+mod creation;
 mod discovery;
 mod drain;
 mod failure;

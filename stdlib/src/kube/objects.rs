@@ -18,7 +18,7 @@ use super::{Cluster, Resource};
 
 pub(super) const MANAGER: &str = "khost";
 pub(super) const JSON: &str = "application/json";
-const WRITE_QUERY: [(&str, Option<&str>); 2] =
+pub(super) const WRITE_QUERY: [(&str, Option<&str>); 2] =
     [("fieldManager", Some(MANAGER)), ("fieldValidation", Some("Strict"))];
 const PAGE_SIZE: &str = "500";
 /// Up to this many objects are fetched one by one. One list is cheaper for more.
@@ -300,23 +300,6 @@ impl Cluster {
     /// Has the rest of the plan take it as deleted.
     pub(crate) fn foresee_deletion(&self, live: &Value) {
         self.client.foreseen.deleted.lock().insert(text(&live["metadata"]["uid"]).to_owned());
-    }
-
-    /// Fails if the name is taken, where an apply would take over whatever has it.
-    pub(crate) async fn send_creation(
-        &self,
-        permit: Permit,
-        resource: &Resource,
-        object: &Value,
-    ) -> Result<Value> {
-        let path = resource.collection(object["metadata"]["namespace"].as_str())?;
-        let mut request =
-            Request::change(Leave::Write(permit), Method::POST, path, &WRITE_QUERY, (JSON, object));
-        request.repeatable = false;
-        let failed = |failure| {
-            Error::from(failure).context(format!("cannot create {} {}", resource.kind, key_of(object)))
-        };
-        self.json(&request).await.map_err(failed)
     }
 
     /// Patches this very object, and no successor of the same name.

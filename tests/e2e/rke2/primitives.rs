@@ -19,6 +19,17 @@ async fn a_vm_is_returned_only_with_its_routable_address() {
 }
 
 #[tokio::test]
+async fn a_creation_of_unknown_outcome_is_looked_up_before_it_is_sent_again() {
+    let site = Site::start().await;
+    site.inject("fail=500,method=POST,target=*/secrets");
+    site.inject("lose-reply,method=POST,target=*/virtualmachines");
+    with_vm(&site, "a.rhai", "", r#"ssh_exec(vm, "true");"#).await.ok();
+    let posts =
+        |kind| site.world().writes().iter().filter(|it| it.contains("POST") && it.ends_with(kind)).count();
+    assert_eq!(["secrets", "virtualmachines"].map(posts), [2, 1]);
+}
+
+#[tokio::test]
 async fn a_vm_that_reports_no_address_times_out_naming_the_guest_agent() {
     let site = Site::start().await;
     site.inject("fail,service=node,method=guest-agent");
