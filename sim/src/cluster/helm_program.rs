@@ -32,7 +32,7 @@ pub async fn stand_in_for_helm(arguments: &[String], values: &str) -> Result<Str
     let api = Api::open(flag("kubeconfig").ok_or("--kubeconfig is missing")?)?;
     let namespace = flag("namespace").unwrap_or("default");
     let namespaces = format!("{}/api/v1/namespaces", api.server);
-    if send(api.http.get(format!("{namespaces}/{namespace}"))).await.is_err() {
+    if exchange(api.http.get(format!("{namespaces}/{namespace}"))).await?.is_none() {
         send(api.http.post(&namespaces).json(&object::new("v1", "Namespace", namespace, json!({})))).await?;
     }
 
@@ -96,7 +96,23 @@ impl Api {
 }
 
 async fn send(request: RequestBuilder) -> Result<Value> {
-    let reply = request.send().await.map_err(|cause| format!("Kubernetes cluster unreachable: {cause}"))?;
-    let (succeeded, body) = (reply.status().is_success(), reply.json::<Value>().await?);
-    if succeeded { Ok(body) } else { Err(body["message"].text().into()) }
+    exchange(request).await?.ok_or("the server could not find the requested resource".into())
+}
+
+/// Gives nothing for a 404. A server in trouble is reported in the words of helm's Kubernetes client.
+async fn exchange(request: RequestBuilder) -> Result<Option<Value>> {
+    let unreachable = |cause| format!("Kubernetes cluster unreachable: {cause}");
+    let reply = request.send().await.map_err(unreachable)?;
+    let (status, body) = (reply.status().as_u16(), reply.json::<Value>().await.map_err(unreachable)?);
+    let message = body["message"].text();
+    match status {
+        ..300 => Ok(Some(body)),
+        404 => Ok(None),
+        429 => Err("the server has received too many requests and has asked us to try again later".into()),
+        500.. => {
+            Err(format!("an error on the server ({message:?}) has prevented the request from succeeding")
+                .into())
+        }
+        _ => Err(message.into()),
+    }
 }

@@ -60,7 +60,7 @@ async fn kubeconfig(google: Arc<Google>, call: Call, Input { cluster }: Input) -
         // kubectl knows only this spelling.
         server["proxy-url"] = proxy.replacen("socks5h://", "socks5://", 1).into();
     }
-    let token = google.transport.token(TOKEN_LIFE, None).await?;
+    let token = google.transport.lasting_token(TOKEN_LIFE).await?;
     call.redactor().add(&token);
     let name = format!("connectgateway_{}_{location}_{member}", target.project);
     let lasting = format!("{name}-gcloud");

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use khost_host::{Env, Error, Permit, Result, Value};
+use khost_host::{Env, Error, ErrorKind, Permit, Result, Value};
 use reqwest::header::CONTENT_LENGTH;
 use reqwest::{Method, RequestBuilder};
 use tokio::sync::Mutex;
@@ -93,13 +93,24 @@ impl Transport {
     }
 
     /// The kept token if it lasts for `needed` and is not the `rejected` one, or else a new one.
-    pub async fn token(&self, needed: Duration, rejected: Option<&str>) -> Result<String> {
+    async fn token(&self, needed: Duration, rejected: Option<&str>) -> Result<String> {
         let mut kept = self.token.lock().await;
         if let Some(token) = kept.as_ref().filter(|it| it.lasts(needed) && rejected != Some(&it.text)) {
             return Ok(token.text.clone());
         }
         let token = tokens::fetch(&self.net.http_client()?, self.credentials()?).await?;
         Ok(kept.insert(token).text.clone())
+    }
+
+    /// A token for use elsewhere, which is asked for again after a passing failure.
+    pub async fn lasting_token(&self, needed: Duration) -> Result<String> {
+        let mut retries = Retries::default();
+        loop {
+            match self.token(needed, None).await {
+                Err(error) if error.kind == ErrorKind::Unreachable && retries.again().await => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     /// For a request that changes nothing, which is tried again after a passing failure.

@@ -6,8 +6,11 @@ mod program;
 
 use std::io::Write;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use khost_host::{Call, Change, Error, Primitive, Registry, Result, Seconds, Value, merge, unknown, yaml};
+use khost_host::{
+    Call, Change, Error, ErrorKind, Primitive, Registry, Result, Seconds, Value, merge, unknown, yaml,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -18,6 +21,8 @@ use history::{History, Revision};
 use program::Helm;
 
 const KIND: &str = "helm_release";
+/// How often helm is run while the cluster or the repository is in passing trouble.
+const ATTEMPTS: u32 = 8;
 
 #[derive(Deserialize, JsonSchema)]
 struct Nothing {}
@@ -114,7 +119,7 @@ async fn converge(kube: &Kube, call: &Call, input: Release) -> Result<Released> 
 
     let kept = live.as_ref().filter(|live| input.chart.may_be(&live.chart)).map(|live| &live.version);
     let version = input.version.as_ref().or(kept).or(input.first_version.as_ref());
-    let revision = live.as_ref().map_or(1, |live| live.number + 1);
+    let mut revision = following(live.as_ref());
     let Some(_permit) = call.permit(change(namespace, &input.name, live.as_ref(), version)).await? else {
         let version =
             version.cloned().unwrap_or_else(|| unknown::placeholder(format!("{}.version", input.name)));
@@ -135,20 +140,41 @@ async fn converge(kube: &Kube, call: &Call, input: Release) -> Result<Released> 
         format!("--kubeconfig={}", file.path().display()),
         format!("--namespace={namespace}"),
         format!("--description={description}"),
-        format!("--labels={}", history::attempt_label(&operator, revision)),
         format!("--timeout={}s", input.timeout.0.as_secs_f64()),
     ]);
     arguments.extend(version.map(|version| format!("--version={version}")));
     arguments.extend(input.chart.repo.iter().map(|repo| format!("--repo={repo}")));
     arguments.extend(input.wait.then(|| "--wait".to_owned()));
-    arguments.extend(["--".to_owned(), input.name.clone(), input.chart.reference(call.env())]);
-    Helm::find(call.env())?.run(&arguments, &values.to_string(), input.timeout).await?;
+    let operands = ["--".to_owned(), input.name.clone(), input.chart.reference(call.env())];
+    let started = Instant::now();
+    for attempt in 1.. {
+        let label = format!("--labels={}", history::attempt_label(&operator, revision));
+        let arguments = [&arguments[..], &[label], &operands].concat();
+        let ran = Helm::find(call.env())?.run(&arguments, &values.to_string(), input.timeout).await;
+        let Err(error) = ran else { break };
+        if error.kind != ErrorKind::Unreachable || attempt == ATTEMPTS || started.elapsed() > input.timeout.0
+        {
+            return Err(error);
+        }
+        call.status(format!("trying again: {error}"));
+        tokio::time::sleep(Duration::from_millis(50 << attempt)).await;
+        // It may have done its work all the same, or have left a revision pending.
+        let live = history.settled(call, &operator, input.timeout).await?;
+        if live.as_ref().is_some_and(|live| live.is(&description, input.version.as_deref())) {
+            break;
+        }
+        revision = following(live.as_ref());
+    }
 
     let done = history
         .latest()
         .await?
         .ok_or_else(|| Error::failed("helm succeeded, but the cluster has no record of it"))?;
     Ok(Released { changed: true, version: done.version, revision: done.number })
+}
+
+fn following(live: Option<&Revision>) -> u64 {
+    live.map_or(1, |live| live.number + 1)
 }
 
 fn change(namespace: &str, name: &str, live: Option<&Revision>, version: Option<&String>) -> Change {

@@ -13,6 +13,23 @@ const OLDEST: [u32; 2] = [3, 13];
 const REMEDY: &str = "install helm 3.13 or newer (https://helm.sh), or name it in KHOST_HELM";
 /// helm's own timeout does not cover fetching the chart.
 const DOWNLOAD: Duration = Duration::from_secs(300);
+/// How Go, the API server and chart repositories word trouble that may pass. helm's exit status is always 1.
+const PASSING: [&str; 14] = [
+    "cluster unreachable",
+    "connection refused",
+    "connection reset",
+    "connection lost",
+    ": eof",
+    "i/o timeout",
+    "handshake timeout",
+    "etcdserver:",
+    "an error on the server",
+    "unable to handle the request",
+    "too many requests",
+    "bad gateway",
+    "service unavailable",
+    "gateway timeout",
+];
 
 pub struct Helm {
     program: String,
@@ -71,10 +88,10 @@ impl Helm {
                 .map_err(|_| Error::timeout(format!("gave up after {limit} waiting for {program}")))?;
         let output = output.map_err(cannot_run)?;
         if !output.status.success() {
-            return Err(Error::failed(format!(
-                "helm failed: {}",
-                String::from_utf8_lossy(&output.stderr).trim()
-            )));
+            let message = format!("helm failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+            let words = message.to_lowercase();
+            let may_pass = PASSING.iter().any(|sign| words.contains(sign));
+            return Err(if may_pass { Error::unreachable(message) } else { Error::failed(message) });
         }
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }

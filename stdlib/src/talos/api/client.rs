@@ -22,6 +22,8 @@ use crate::talos::{ClientIdentity, Secrets};
 const PORT: u16 = 50000;
 /// For a call that answers from memory.
 const QUICK: Duration = Duration::from_secs(15);
+/// How often a read is sent to a node that takes connections, before it counts as not answering.
+const ASKINGS: u32 = 5;
 /// How long a read goes on trying through passing faults.
 const READ_PATIENCE: Seconds = Seconds::new(30);
 
@@ -84,6 +86,10 @@ fn tls(identity: Option<ClientIdentity>) -> Result<Arc<ClientConfig>> {
         .map_err(|cause| Error::invalid(format!("the Talos credentials cannot be used: {cause}")))
 }
 
+fn machine_path(method: &str) -> String {
+    format!("/machine.MachineService/{method}")
+}
+
 /// What answers at a node's address.
 pub enum Presence {
     Configured(Version),
@@ -138,23 +144,40 @@ impl Client<'_> {
     ) -> Result<T, Fault> {
         let outcome = timeout(patience, work).await.unwrap_or(Err(Fault::timed_out(patience)));
         if outcome.as_ref().is_err_and(Fault::is_passing) {
-            self.api.channels.lock().remove(&self.key);
+            self.forget_channel();
         }
         outcome
     }
 
     /// Begins a call to the machine service that changes nothing.
     pub async fn stream(&self, method: &str, body: Bytes) -> Result<Messages, Fault> {
-        self.channel().await?.send(&format!("/machine.MachineService/{method}"), body).await
+        self.channel().await?.send(&machine_path(method), body).await
     }
 
-    async fn unary<M: Message + Default>(&self, method: &str, body: Bytes) -> Result<M, Fault> {
-        let replies = self.stream(method, body).await?.next::<Replies<M>>().await?;
-        Ok(replies.and_then(|mut it| it.messages.pop()).unwrap_or_default())
+    /// The first message of the answer to a read. One lost answer must not make a node look unreachable.
+    async fn ask<M: Message + Default>(&self, path: &str, request: impl Message) -> Result<M, Fault> {
+        let body = encode([request]);
+        let askings = async {
+            let mut asked = 0;
+            loop {
+                let channel = self.channel().await?;
+                let answer = async { channel.send(path, body.clone()).await?.next::<M>().await }.await;
+                asked += 1;
+                match answer {
+                    Err(fault) if fault.is_passing() && asked < ASKINGS => self.forget_channel(),
+                    answer => return answer.map(Option::unwrap_or_default),
+                }
+            }
+        };
+        self.within(QUICK, askings).await
+    }
+
+    fn forget_channel(&self) {
+        self.api.channels.lock().remove(&self.key);
     }
 
     pub async fn read<M: Message + Default>(&self, method: &str, request: impl Message) -> Result<M, Fault> {
-        self.within(QUICK, self.unary(method, encode([request]))).await
+        Ok(self.ask::<Replies<M>>(&machine_path(method), request).await?.messages.pop().unwrap_or_default())
     }
 
     pub async fn write<M: Message + Default>(
@@ -164,7 +187,9 @@ impl Client<'_> {
         body: Bytes,
         patience: Seconds,
     ) -> Result<M, Fault> {
-        self.within(patience.0.max(QUICK), self.unary(method, body)).await
+        let send = async { self.stream(method, body).await?.next::<Replies<M>>().await };
+        let replies = self.within(patience.0.max(QUICK), send).await?;
+        Ok(replies.and_then(|mut it| it.messages.pop()).unwrap_or_default())
     }
 
     pub fn error(&self, doing: &str, fault: &Fault) -> Error {
@@ -237,9 +262,7 @@ impl Client<'_> {
 
     /// The beginning of a file.
     async fn peek(&self, path: &str) -> Result<Bytes, Fault> {
-        let first =
-            async { self.stream("Read", encode([Text { text: path.into() }])).await?.next::<Chunk>().await };
-        Ok(self.within(QUICK, first).await?.unwrap_or_default().bytes)
+        Ok(self.ask::<Chunk>(&machine_path("Read"), Text { text: path.into() }).await?.bytes)
     }
 
     /// Only the node's word that there is no such file counts as absence.
@@ -269,10 +292,8 @@ impl Client<'_> {
     pub async fn config(&self) -> Result<String, Fault> {
         let [namespace, kind, id] =
             ["config", "MachineConfigs.config.talos.dev", "v1alpha1"].map(String::from);
-        let body = encode([GetResource { namespace, kind, id }]);
-        let get = async {
-            self.channel().await?.send("/cosi.resource.State/Get", body).await?.next::<FoundConfig>().await
-        };
-        Ok(self.within(QUICK, get).await?.unwrap_or_default().resource.spec.encoded.text)
+        let found: FoundConfig =
+            self.ask("/cosi.resource.State/Get", GetResource { namespace, kind, id }).await?;
+        Ok(found.resource.spec.encoded.text)
     }
 }
