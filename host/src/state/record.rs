@@ -58,7 +58,11 @@ impl Record {
                 "it was left as it is; restore it from a backup, or move its folder away to go on without its secrets",
             )
         };
-        let value: Value = serde_json::from_str(&files::read_text(&path)?).map_err(damaged)?;
+        let bytes = std::fs::read(&path)
+            .map_err(|cause| Error::failed(format!("cannot read {}: {cause}", path.display())))?;
+        // An editor may have added a byte order mark.
+        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let value: Value = serde_json::from_slice(json).map_err(damaged)?;
         if let Some(version) = value["version"].as_u64().filter(|version| *version > VERSION) {
             return Err(Error::refused(format!(
                 "{} has format {version}, and this khost reads up to {VERSION}",
