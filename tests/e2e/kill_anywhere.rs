@@ -1,13 +1,18 @@
-//! The flows, broken at any write.
+//! The flows, broken at any write and in storms.
 
 use serde_json::Value;
 
 use crate::support::Site;
+use crate::support::storm::storm;
 use crate::support::sweep::{Scenario, sweep};
 
 const HETZNER: &str = "hetzner_k3s.rhai";
 const THREE_AND_ONE: &str = "{name: c, control_plane: {count: 3}, pools: {w: {count: 1}}}";
 const FOUR_NODES: [&str; 4] = ["c-server-1", "c-server-2", "c-server-3", "c-w-1"];
+pub const MARKERS: &str = "
+registries: {configs: {registry.example.com: {auth: {username: me, password: marker-secret-registry}}}}
+snapshots: {s3: {endpoint: s3.example.com, bucket: b, access_key: marker-secret-id, secret_key: marker-secret-key}}
+";
 
 /// Gives the CA of the cluster that it builds.
 async fn build(site: &Site, script: &str, params: &str) -> Value {
@@ -25,6 +30,7 @@ struct Create;
 impl Scenario for Create {
     const SCRIPT: &str = HETZNER;
     const PARAMS: &str = "{name: c, control_plane: {count: 3}, pools: {w: {count: 1, labels: {a: b}}}, api_load_balancer: true}";
+    const MARKERS: &str = MARKERS;
     type Memory = ();
 
     async fn prepare(_: &Site) {}
@@ -117,6 +123,7 @@ struct CreateOnHosts;
 impl Scenario for CreateOnHosts {
     const SCRIPT: &str = "ssh_k3s.rhai";
     const PARAMS: &str = FOUR_HOSTS;
+    const MARKERS: &str = MARKERS;
     type Memory = ();
 
     async fn prepare(_: &Site) {}
@@ -145,16 +152,17 @@ impl Scenario for ScaleDownOnHosts {
     }
 }
 
-macro_rules! sweeps {
-    ($($test:ident: $scenario:ty,)*) => {$(
+macro_rules! tests {
+    ($harness:ident; $($test:ident: $scenario:ty,)*) => {$(
         #[tokio::test(flavor = "multi_thread")]
         async fn $test() {
-            sweep::<$scenario>().await;
+            $harness::<$scenario>().await;
         }
     )*};
 }
 
-sweeps! {
+tests! {
+    sweep;
     a_broken_creation_is_finished: Create,
     a_broken_scale_down_is_finished: ScaleDown,
     a_broken_replacement_of_the_first_server_is_finished: ReplaceFirstServer,
@@ -162,4 +170,14 @@ sweeps! {
     a_broken_resize_of_the_sole_server_is_finished: ResizeSoleServer,
     a_broken_creation_on_hosts_is_finished: CreateOnHosts,
     a_broken_scale_down_on_hosts_is_finished: ScaleDownOnHosts,
+}
+
+tests! {
+    storm;
+    a_creation_outlasts_a_storm: Create,
+    a_creation_on_hosts_outlasts_a_storm: CreateOnHosts,
+    an_upgrade_outlasts_a_storm: Upgrade,
+    a_scale_down_outlasts_a_storm: ScaleDown,
+    a_scale_down_on_hosts_outlasts_a_storm: ScaleDownOnHosts,
+    a_replacement_of_the_first_server_outlasts_a_storm: ReplaceFirstServer,
 }

@@ -10,6 +10,7 @@ mod life_cycle;
 mod live;
 mod local_exec;
 mod manual;
+mod mishaps;
 mod operators;
 mod real_programs;
 mod repl;

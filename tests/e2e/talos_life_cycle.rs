@@ -3,6 +3,7 @@
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
+use crate::support::storm::storm;
 use crate::support::sweep::{Scenario, sweep};
 use crate::support::{Operator, Outcome, Site};
 
@@ -124,6 +125,23 @@ async fn killed_just_after_the_bootstrap_the_next_run_bootstraps_no_second_node(
     site.run_once_unlocked(|| run(&site, "")).await.ok();
     site.world().assert_healthy(&FOUR_NODES, 3);
     assert_eq!(sent(&site, "Bootstrap"), [PLANES[0]]);
+}
+
+#[tokio::test]
+async fn lost_answers_fail_no_helm_release_and_make_no_node_unreachable() {
+    let site = start().await;
+    site.inject("fail=503,service=kube,method=POST,target=*/secrets,count=2");
+    site.inject("lose-reply,service=kube,method=POST,target=*/secrets,nth=3,count=2");
+    run(&site, SOLE).await.ok();
+    let world = site.world();
+    let objects = world.cluster()["objects"].as_array().unwrap().iter().map(|it| it.as_str().unwrap());
+    let revisions: Vec<&str> = objects.filter(|it| it.starts_with("Secret/sh.helm.release")).collect();
+    assert!(revisions.len() >= 3 && revisions.iter().all(|it| it.ends_with(".v1")), "{revisions:?}");
+
+    site.inject("drop,service=talos,count=2");
+    let address = &world.server(PLANES[0])["public_net"]["ipv4"]["ip"];
+    let node = format!(r#"#{{ address: {address}, secrets: from_yaml(read_file("secrets.yaml")) }}"#);
+    assert_eq!(site.eval(&format!("print(talos_status({node}).state)")).await, "configured");
 }
 
 #[tokio::test]
@@ -319,6 +337,10 @@ struct Create;
 impl Scenario for Create {
     const SCRIPT: &str = SCRIPT;
     const PARAMS: &str = BASE;
+    const MARKERS: &str = "
+tailscale: {enabled: true, auth_key: marker-secret-tailscale}
+registries: {config: {registry.example.com: {auth: {username: me, password: marker-secret-registry}}}}
+";
     type Memory = ();
 
     async fn prepare(site: &Site) {
@@ -357,4 +379,14 @@ async fn creation_survives_a_blow_at_any_write() {
 #[tokio::test]
 async fn scaling_down_survives_a_blow_at_any_write() {
     sweep::<ScaleDown>().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn creation_outlasts_a_storm() {
+    storm::<Create>().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn scaling_down_outlasts_a_storm() {
+    storm::<ScaleDown>().await;
 }

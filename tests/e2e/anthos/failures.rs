@@ -2,6 +2,7 @@
 
 use super::{NO_CHANGES, SCRIPT, built, flow, live, sent};
 use crate::support::Site;
+use crate::support::storm::storm;
 use crate::support::sweep::{Scenario, sweep};
 
 const CREATION: &str = "service=google,method=POST,target=*/bareMetalClusters";
@@ -170,6 +171,16 @@ async fn a_creation_survives_a_break_at_any_write() {
 #[tokio::test]
 async fn a_change_survives_a_break_at_any_write() {
     sweep::<Reach<true>>().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_creation_outlasts_a_storm() {
+    storm::<Reach<false>>().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_change_outlasts_a_storm() {
+    storm::<Reach<true>>().await;
 }
 
 #[tokio::test]

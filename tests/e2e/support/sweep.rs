@@ -14,6 +14,8 @@ pub trait Scenario {
     const SCRIPT: &str;
     /// The parameters of the run that is broken.
     const PARAMS: &str;
+    /// Secret parameters that a storm adds, each starting with `marker-secret`.
+    const MARKERS: &str = "{}";
     /// What must still be true afterwards, such as the cluster's CA.
     type Memory;
 
