@@ -263,6 +263,11 @@ async fn growing_a_pool_past_ten_overfills_no_group_and_moves_no_server() {
 #[tokio::test]
 async fn downloads_are_retried_and_constant_failure_fails_the_run() {
     let site = Site::start().await;
+    site.inject("fail=404,target=*/install.sh");
+    run(&site, "{name: c, pools: {}}").await.fails(&["cannot be had", "check the version"]);
+    assert_eq!(site.world().names("servers"), [""; 0]);
+    site.inject("drop,target=*/install.sh");
+    site.inject("fail=502,target=*/sha256sum-*");
     site.inject("fail,service=web,target=*/k3s,count=all");
     run(&site, "{name: c, pools: {}}").await.fails(&["c-server-1", "k3s"]);
     site.sim.clear_faults();

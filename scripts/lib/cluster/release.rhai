@@ -11,12 +11,13 @@ fn find(cluster, arches, urls) {
             return read_file(`${cluster.airgap}/${name}`);
         }
         let url = if name == "install.sh" && cluster.mirror == () { urls.installer_url } else { `${urls.assets_url}/${name}` };
-        let reply = http_get(url, #{ check: false });
-        if reply.status != 200 {
-            fail(`${cluster.distribution.name} ${cluster.version} cannot be had: ${url} answers ${reply.status}`,
+        try {
+            return http_get(url).body;
+        } catch (error) {
+            if "answered 404" !in error.message { throw error; }
+            fail(`${cluster.distribution.name} ${cluster.version} cannot be had: ${url} answers 404`,
                 #{ remedy: "check the version against the project's releases" });
         }
-        reply.body
     });
     let checksums = #{};
     for text in texts.extract(1) {
