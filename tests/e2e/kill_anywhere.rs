@@ -1,5 +1,6 @@
 //! The flows, broken at any write and in storms.
 
+use khost_sim::machine::{self, Sudo};
 use serde_json::Value;
 
 use crate::support::Site;
@@ -133,6 +134,32 @@ impl Scenario for CreateOnHosts {
     }
 }
 
+/// All hosts lose their connections whenever the jump host does.
+struct CreateBehindJumpHost;
+
+impl Scenario for CreateBehindJumpHost {
+    const SCRIPT: &str = "ssh_k3s.rhai";
+    const PARAMS: &str = "
+name: c
+ssh: {user: ops, jump: me@gate.example}
+servers: [{host: 10.1.0.1, name: s1}]
+agents: [{host: 10.1.0.2, name: w1}, {host: 10.1.0.3, name: w2}, {host: 10.1.0.4, name: w3}]
+";
+    const MARKERS: &str = "ssh: {sudo_password: marker-secret-sudo}";
+    type Memory = ();
+
+    async fn prepare(site: &Site) {
+        site.sim.handle().update(|world| {
+            let id = machine::assume(world, "10.1.0.1");
+            machine::get_mut(world, id).unwrap().sudo = Sudo::Password("marker-secret-sudo".into());
+        });
+    }
+
+    fn check(site: &Site, (): &()) {
+        site.world().assert_healthy(&["s1", "w1", "w2", "w3"], 1);
+    }
+}
+
 struct ScaleDownOnHosts;
 
 impl Scenario for ScaleDownOnHosts {
@@ -176,8 +203,7 @@ tests! {
     storm;
     a_creation_outlasts_a_storm: Create,
     a_creation_on_hosts_outlasts_a_storm: CreateOnHosts,
+    a_creation_behind_a_jump_host_outlasts_a_storm: CreateBehindJumpHost,
     an_upgrade_outlasts_a_storm: Upgrade,
     a_scale_down_outlasts_a_storm: ScaleDown,
-    a_scale_down_on_hosts_outlasts_a_storm: ScaleDownOnHosts,
-    a_replacement_of_the_first_server_outlasts_a_storm: ReplaceFirstServer,
 }

@@ -1,5 +1,6 @@
 //! A machine's SSH server.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -114,7 +115,13 @@ impl Connection {
         let _ = client.output.close().await;
     }
 
-    async fn serve_tunnel(self, channel: Channel<Msg>, host: String, port: u16, reply: ChannelOpenHandle) {
+    async fn serve_tunnel(
+        self,
+        channel: Channel<Msg>,
+        host: String,
+        port: u16,
+        reply: ManuallyDrop<ChannelOpenHandle>,
+    ) {
         let name = self.sim.read(|world| get(world, self.id).map(|it| it.name.clone())).unwrap_or_default();
         let operation =
             Operation::new(Service::Ssh, "direct-tcpip", format!("{host}:{port}"), false).on(name);
@@ -125,10 +132,12 @@ impl Connection {
         };
         match opened.await {
             Ok(Some(mut stream)) => {
-                reply.accept().await;
+                ManuallyDrop::into_inner(reply).accept().await;
                 let _ = tokio::io::copy_bidirectional(&mut channel.into_stream(), &mut stream).await;
             }
-            Ok(None) | Err(Stopped::Failed(_)) => reply.reject(ChannelOpenFailure::ConnectFailed).await,
+            Ok(None) | Err(Stopped::Failed(_)) => {
+                ManuallyDrop::into_inner(reply).reject(ChannelOpenFailure::ConnectFailed).await
+            }
             Err(Stopped::Dropped) => self.closing.cancel(),
         }
     }
@@ -184,6 +193,8 @@ impl Handler for Connection {
         reply: ChannelOpenHandle,
         _session: &mut Session,
     ) -> Result<(), Self::Error> {
+        // Dropped, it would say that forwarding is forbidden, which a connection that breaks does not.
+        let reply = ManuallyDrop::new(reply);
         let tunnel = self.clone().serve_tunnel(channel, host.into(), port.try_into().unwrap_or(0), reply);
         self.sim.spawn(self.closing.clone().run_until_cancelled_owned(tunnel).map(drop));
         Ok(())

@@ -187,6 +187,14 @@ async fn a_crash_loop_ends_the_wait_and_a_few_crashes_do_not() {
 }
 
 #[tokio::test]
+async fn a_jump_host_that_drops_the_connection_is_tried_again() {
+    let bench = Bench::start().await;
+    inject(&bench, "drop,method=direct-tcpip,count=3");
+    bench.apply().ok("ssh_exec", probe(json!({ "address": ROOT, "jump": "me@gate.example" }))).await;
+    assert_eq!(ssh_log(&bench).iter().filter(|entry| entry["method"] == "direct-tcpip").count(), 4);
+}
+
+#[tokio::test]
 async fn a_host_behind_a_jump_host_is_provisioned_with_both_keys_checked() {
     for changed in ["gate.example", NODE] {
         let bench = Bench::start().await;
