@@ -1,13 +1,14 @@
 //! From Rhai text to a program.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use khost_host::syntax::{Language, TokenKind, code_tokens, tokens};
 use khost_host::{Error, Result};
 use rhai::{
-    AST, Engine, ImmutableString, LexError, Module, OptimizationLevel, ParseError, ParseErrorType, Position,
-    ScriptFuncDef, Token,
+    AST, Engine, LexError, OptimizationLevel, ParseError, ParseErrorType, Position,
+    ScriptFuncDef, Stmt, Token,
 };
 
 use super::{outline, rewrite};
@@ -26,6 +27,18 @@ const DISGUISE: &str = "__while_parsing";
 pub struct Program {
     pub ast: AST,
     pub lines: Range<usize>,
+}
+
+/// The parts of an [`AST`], held by nothing else, so that they can be edited without a copy.
+pub struct Tree {
+    pub statements: Vec<Stmt>,
+    pub functions: Vec<Arc<ScriptFuncDef>>,
+}
+
+impl From<AST> for Tree {
+    fn from(ast: AST) -> Self {
+        Self { statements: ast.statements().to_vec(), functions: ast.iter_fn_def().cloned().collect() }
+    }
 }
 
 /// Translates a position within a file that starts at `first_line`.
@@ -58,37 +71,40 @@ pub fn compile(source: &Source, lines_taken: usize, role: Role) -> Result<(Progr
         ))
         .remedy("move data into files, and read those with read_file"));
     }
-    let ast = parse(&["\n".repeat(first_line - 1).as_str(), source.text.trim_end()].concat(), role)
+    let tree = parse(&["\n".repeat(first_line - 1).as_str(), source.text.trim_end()].concat(), role)
         .map_err(|error| source.blame(syntax_error(error.err_type()), local(error.position(), first_line)))?;
-    let outline = outline::of(&ast, first_line);
-    Ok((Program { ast: rewrite::program(&ast, role), lines }, outline))
+    let outline = outline::of(&tree, first_line);
+    Ok((Program { ast: rewrite::program(tree, role), lines }, outline))
 }
 
 /// Rhai's parser does not let a closure capture a variable that is named like an earlier function, and gives
 /// it the function instead. So functions go by other names until the parser is done.
-fn parse(text: &str, role: Role) -> std::result::Result<AST, ParseError> {
+fn parse(text: &str, role: Role) -> std::result::Result<Tree, ParseError> {
     let mut engine = bare_engine();
     if role == Role::Entry {
-        return engine.compile(text);
+        return engine.compile(text).map(Tree::from);
     }
     let follows_fn = AtomicBool::new(false);
     #[expect(deprecated, reason = "Rhai marks its unstable hooks this way")]
     engine.on_parse_token(move |token, _, _| {
-        match (follows_fn.swap(token == Token::Fn, Ordering::Relaxed), token) {
-            (true, Token::Identifier(name)) => {
+        let is_name = follows_fn.load(Ordering::Relaxed);
+        follows_fn.store(matches!(token, Token::Fn), Ordering::Relaxed);
+        match token {
+            Token::Identifier(name) if is_name => {
                 Token::Identifier(Box::new(format!("{name}{DISGUISE}").into()))
             }
-            (_, token) => token,
+            token => token,
         }
     });
-    let ast = engine.compile(text)?;
-    let mut functions = Module::new();
-    for function in ast.iter_fn_def() {
-        let plain = |name: &ImmutableString| name.trim_end_matches(DISGUISE).into();
-        let (name, this_type) = (plain(&function.name), function.this_type.as_ref().map(plain));
-        functions.set_script_fn(ScriptFuncDef { name, this_type, ..ScriptFuncDef::clone(function) });
+    let mut tree = Tree::from(engine.compile(text)?);
+    for ScriptFuncDef { name, this_type, .. } in tree.functions.iter_mut().map(Arc::make_mut) {
+        for name in std::iter::once(name).chain(this_type) {
+            if let Some(plain) = name.strip_suffix(DISGUISE) {
+                *name = plain.into();
+            }
+        }
     }
-    Ok(AST::new(ast.statements().iter().cloned(), functions))
+    Ok(tree)
 }
 
 fn syntax_error(cause: &ParseErrorType) -> Error {

@@ -2,10 +2,10 @@
 
 use khost_host::Value;
 use rhai::{
-    AST, ASTFlags, ASTNode, Dynamic, Expr, FnAccess, FnCallExpr, Namespace, Position, ScriptFuncPayload, Stmt,
+    ASTFlags, ASTNode, Dynamic, Expr, FnAccess, FnCallExpr, Namespace, Position, ScriptFuncPayload, Stmt,
 };
 
-use super::compile::local;
+use super::compile::{Tree, local};
 use super::values::to_data;
 use crate::outline::{Argument, At, CallSite, Function, Import, Outline, Reference, computed};
 
@@ -13,9 +13,9 @@ pub fn is_closure(name: &str) -> bool {
     !rhai::is_valid_function_name(name)
 }
 
-pub fn of(ast: &AST, first_line: usize) -> Outline {
+pub fn of(tree: &Tree, first_line: usize) -> Outline {
     let mut reader = Reader { outline: Outline::default(), first_line, sees_callers: false };
-    for statement in ast.statements() {
+    for statement in &tree.statements {
         match statement {
             Stmt::Var(variable, flags, _) => {
                 let name = variable.0.name.to_string();
@@ -33,8 +33,8 @@ pub fn of(ast: &AST, first_line: usize) -> Outline {
             _ => {}
         }
     }
-    reader.block(ast.statements(), &[]);
-    for function in ast.iter_fn_def() {
+    reader.block(&tree.statements, &[]);
+    for function in &tree.functions {
         let ScriptFuncPayload::Statements(body) = &function.body;
         let parameters: Vec<&str> = function.params.iter().map(|name| name.as_str()).collect();
         reader.block(body.statements(), &parameters);
@@ -80,8 +80,9 @@ impl Reader {
     }
 
     fn block(&mut self, statements: &[Stmt], parameters: &[&str]) {
+        let mut path = Vec::new();
         for statement in statements {
-            statement.walk(&mut Vec::new(), &mut |path: &[ASTNode]| {
+            statement.walk(&mut path, &mut |path: &[ASTNode]| {
                 match path.last() {
                     Some(ASTNode::Stmt(statement)) => self.statement(statement, parameters),
                     Some(ASTNode::Expr(expression)) => self.expression(expression, parameters),

@@ -7,7 +7,7 @@
 //! - A pointer to a named function takes its file along, as a closure does.
 //! - The right side of `+=` is thawed, since `list += frozen` would otherwise add one item.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::sync::Arc;
 
@@ -16,25 +16,29 @@ use rhai::{
     ImmutableString, Module, Position, ScriptFuncDef, ScriptFuncPayload, Stmt, StmtBlock,
 };
 
+use super::compile::Tree;
 use crate::library::Role;
 
 pub const GUARD: &str = "$guard";
 pub const CLOSURE: &str = "$closure";
 pub const THAW: &str = "$thaw";
 
-pub fn program(ast: &AST, role: Role) -> AST {
-    let mut rewriter = Rewriter { ast, role, parameters: &[] };
-    let mut statements = ast.statements().to_vec();
-    rewriter.block(&mut statements);
-    let mut functions = Module::new();
-    for original in ast.iter_fn_def() {
-        let mut function = ScriptFuncDef::clone(original);
-        let ScriptFuncPayload::Statements(body) = &mut function.body;
-        rewriter.parameters = &original.params;
-        rewriter.block(body.as_mut());
-        functions.set_script_fn(function);
+pub fn program(Tree { mut statements, functions }: Tree, role: Role) -> AST {
+    let mut own = Functions::new();
+    for function in &functions {
+        own.entry(function.name.clone()).or_default().push(Overload {
+            parameters: function.params.len(),
+            pointer: function.clone().into(),
+        });
     }
-    AST::new(statements, functions)
+    Rewriter { own: &own, role, parameters: &[] }.block(&mut statements);
+    let mut module = Module::new();
+    for mut function in functions {
+        let ScriptFuncDef { params, body: ScriptFuncPayload::Statements(body), .. } = Arc::make_mut(&mut function);
+        Rewriter { own: &own, role, parameters: params }.block(body.as_mut());
+        module.set_script_fn(function);
+    }
+    AST::new(statements, module)
 }
 
 /// Evaluates a function pointer, which records the functions and imports that are in reach.
@@ -61,8 +65,16 @@ fn custom(key: &str, input: Expr, position: Position) -> Expr {
     Expr::Custom(custom.into(), position)
 }
 
+/// A file's functions, by name.
+type Functions = BTreeMap<ImmutableString, Vec<Overload>>;
+
+struct Overload {
+    parameters: usize,
+    pointer: FnPtr,
+}
+
 struct Rewriter<'a> {
-    ast: &'a AST,
+    own: &'a Functions,
     role: Role,
     /// Those of the function that is being rewritten, with a closure's captures.
     parameters: &'a [ImmutableString],
@@ -110,8 +122,9 @@ impl Rewriter<'_> {
                     *value = custom(THAW, take(value), position);
                 }
             }
-            Stmt::FnCall(call, position) => {
-                let mut expression = Expr::FnCall(call.clone(), *position);
+            Stmt::FnCall(..) => {
+                let Stmt::FnCall(call, position) = take(statement) else { return };
+                let mut expression = Expr::FnCall(call, position);
                 self.expression(&mut expression);
                 *statement = Stmt::Expr(expression.into());
             }
@@ -122,7 +135,7 @@ impl Rewriter<'_> {
             // A closure that names a function captures no variable.
             Stmt::Share(captures) => {
                 captures.retain(|(name, index)| {
-                    index.is_some() || self.functions_named(&name.name).next().is_none()
+                    index.is_some() || self.functions_named(&name.name).is_empty()
                 });
                 if captures.is_empty() {
                     *statement = Stmt::Noop(Position::NONE);
@@ -168,23 +181,23 @@ impl Rewriter<'_> {
     }
 
     fn confine(&self, call: &mut FnCallExpr) {
-        let is_own = self.ast.shared_lib().get_script_fn(&call.name, call.args.len()).is_some();
-        if self.role == Role::File && call.namespace.is_empty() && !is_own {
+        let suits = |function: &Overload| function.parameters == call.args.len();
+        let is_own = || self.own.get(&call.name).is_some_and(|overloads| overloads.iter().any(suits));
+        if self.role == Role::File && call.namespace.is_empty() && !is_own() {
             call.hashes = FnCallHashes::from_native_only(call.hashes.native());
         }
     }
 
     /// The file's functions of this name, unless the name may be a variable's.
-    fn functions_named(&self, name: &ImmutableString) -> impl Iterator<Item = &Arc<ScriptFuncDef>> {
+    fn functions_named(&self, name: &ImmutableString) -> &[Overload] {
         // At a prompt, and for `params`, a variable may come from outside the text.
         let is_variable = self.role == Role::Entry || name == "params" || self.parameters.contains(name);
-        self.ast.iter_fn_def().filter(move |function| !is_variable && function.name == *name)
+        if is_variable { &[] } else { self.own.get(name).map_or(&[], Vec::as_slice) }
     }
 
     /// A pointer to the file's only function of this name.
     fn pointer(&self, name: &ImmutableString) -> Option<Dynamic> {
-        let mut functions = self.functions_named(name);
-        let only = functions.next().filter(|_| functions.next().is_none())?;
-        Some(FnPtr::from(only.clone()).into())
+        let [only] = self.functions_named(name) else { return None };
+        Some(only.pointer.clone().into())
     }
 }

@@ -13,13 +13,16 @@ pub struct Signature {
 
 pub static PACKAGE: LazyLock<Arc<Module>> = LazyLock::new(|| StandardPackage::new().as_shared_module());
 
+/// In order of name.
 pub static SIGNATURES: LazyLock<Vec<Signature>> = LazyLock::new(|| {
     let mut engine = Engine::new_raw();
     engine.register_global_module(PACKAGE.clone());
     let signature = |FuncInfo { metadata, .. }: FuncInfo| {
         Some(Signature { name: metadata.name.to_string(), parameters: metadata.param_types.to_vec() })
     };
-    engine.collect_fn_metadata(None, signature, true)
+    let mut signatures = engine.collect_fn_metadata(None, signature, true);
+    signatures.sort_unstable_by(|left, right| left.name.cmp(&right.name));
+    signatures
 });
 
 /// The functions that are part of the syntax.
@@ -37,8 +40,8 @@ pub fn standard_names() -> impl Iterator<Item = &'static str> {
 
 /// How many arguments the standard functions of this name take.
 pub fn standard_counts(name: &str) -> impl Iterator<Item = usize> {
-    SIGNATURES
+    SIGNATURES[SIGNATURES.partition_point(|signature| signature.name.as_str() < name)..]
         .iter()
-        .filter(move |signature| signature.name == name)
+        .take_while(move |signature| signature.name == name)
         .map(|signature| signature.parameters.len())
 }
