@@ -2,6 +2,7 @@
 //!
 //! [`Script`] loads, checks and runs a file. [`Session`] runs one piece of text after another, as a prompt does.
 
+mod allowance;
 mod bundle;
 mod check;
 pub mod definitions;
@@ -17,7 +18,7 @@ mod session;
 
 pub use bundle::Bundle;
 pub use khost_host::syntax::Language;
-pub use library::Origin;
+pub use library::{LARGEST_SCRIPT, Origin};
 pub use render::render;
 pub use script::Script;
 pub use session::Session;

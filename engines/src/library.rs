@@ -13,6 +13,8 @@ use crate::{Bundle, lua_engine, rhai_engine};
 
 /// Starts the name of a bundled file in a [`Location`].
 pub const BUNDLED: &str = "bundled:";
+/// In bytes. A syntax tree takes many times the size of its text.
+pub const LARGEST_SCRIPT: usize = 8 << 20;
 const LONGEST_IMPORT_CHAIN: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -177,6 +179,13 @@ impl<'a> Loader<'a> {
         language: Language,
         role: Role,
     ) -> Result<Arc<File>> {
+        if text.len() > LARGEST_SCRIPT {
+            return Err(Error::invalid(format!(
+                "{name} is over the limit of {} MiB for a script",
+                LARGEST_SCRIPT >> 20
+            ))
+            .remedy("move data into files, and read those with read_file"));
+        }
         // Text that spans lines must not depend on the editor that saved it.
         let mut text = text.replace("\r\n", "\n");
         if text.starts_with("#!") {

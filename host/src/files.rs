@@ -1,9 +1,13 @@
 //! Local files: bounded reads and atomic writes.
 
+use std::fmt::Display;
 use std::fs::{DirBuilder, File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
+
+use aws_lc_rs::digest::{Context, SHA256};
+use data_encoding::HEXLOWER;
 
 use crate::{Error, Result};
 
@@ -18,26 +22,45 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
     }
 }
 
-pub fn read_text(path: &Path) -> Result<String> {
-    let file = File::open(path)
-        .map_err(|cause| Error::invalid(format!("cannot read {}: {cause}", path.display())))?;
-    read_text_from(file, path.display())
+fn unreadable(name: impl Display, cause: impl Display) -> Error {
+    Error::invalid(format!("cannot read {name}: {cause}"))
 }
 
-pub(crate) fn read_text_from(source: impl Read, name: impl std::fmt::Display) -> Result<String> {
-    let doing = format!("cannot read {name}");
+pub fn read_text(path: &Path) -> Result<String> {
+    read_text_from(File::open(path).map_err(|cause| unreadable(path.display(), cause))?, path.display())
+}
+
+pub fn read_text_from(source: impl Read, name: impl Display) -> Result<String> {
+    let bytes = read_bounded(source).map_err(|cause| unreadable(&name, cause))?;
+    decode(&bytes).map_err(|error| error.context(format!("cannot read {name}")))
+}
+
+/// All that the source holds, unless that is more than [`MAX_TEXT_BYTES`].
+pub fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    source
-        .take(MAX_TEXT_BYTES + 1)
-        .read_to_end(&mut bytes)
-        .map_err(|cause| Error::invalid(format!("{doing}: {cause}")))?;
-    if bytes.len() as u64 > MAX_TEXT_BYTES {
-        return Err(Error::invalid(format!(
-            "{doing}: it is larger than the limit of {} MiB",
-            MAX_TEXT_BYTES >> 20
-        )));
+    if source.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_TEXT_BYTES {
+        return Err(io::Error::other(format!("it is larger than the limit of {} MiB", MAX_TEXT_BYTES >> 20)));
     }
-    decode(&bytes).map_err(|error| error.context(doing))
+    Ok(bytes)
+}
+
+/// For reading with no limit on size, which a device or a pipe could keep going for ever.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    File::open(path)
+}
+
+/// The SHA-256 of a file of any size, in hex.
+pub fn sha256(path: &Path) -> io::Result<String> {
+    let (mut file, mut context, mut buffer) = (open_regular(path)?, Context::new(&SHA256), vec![0; 1 << 16]);
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(HEXLOWER.encode(context.finish().as_ref())),
+            count => context.update(&buffer[..count]),
+        }
+    }
 }
 
 /// Whether text that may name a key's file is instead the key itself, public or private.

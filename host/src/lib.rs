@@ -35,6 +35,7 @@ mod env;
 mod error;
 mod events;
 pub mod files;
+pub mod json;
 mod merge;
 mod ownership;
 pub mod params;

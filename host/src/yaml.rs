@@ -6,6 +6,7 @@ use std::fmt;
 use serde::Serialize;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::granit_parser::ErrorKind as ScanFailure;
 use serde_saphyr::{ExternalMessageSource, NonFiniteFloatPolicy, Spanned};
 
 use crate::files::MAX_TEXT_BYTES;
@@ -84,6 +85,9 @@ impl Node {
                 max_nodes: MAX_NODES,
                 max_events: 4 * MAX_NODES,
                 max_documents: MAX_NODES,
+                max_anchors: MAX_NODES,
+                max_aliases: MAX_NODES,
+                max_merge_keys: MAX_NODES,
                 enforce_alias_anchor_ratio: false,
             },
             alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_REPEATED },
@@ -164,6 +168,11 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Error {
     use serde_saphyr::Error as Yaml;
     let cause = match error.original_error() {
         Yaml::ExternalMessage { source, .. } => match &**source {
+            ExternalMessageSource::Parser(scan)
+                if matches!(scan.kind(), ScanFailure::RecursionLimitExceeded) =>
+            {
+                too_deep()
+            }
             // The parser's own messages show at most the one character that it stopped at.
             ExternalMessageSource::Parser(scan) => scan.info(),
             _ => "this is not valid YAML".to_owned(),
@@ -173,9 +182,7 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Error {
         Yaml::UnknownAnchor { .. } => "this alias has no anchor; quote text that starts with *".to_owned(),
         Yaml::UnsupportedTag { .. } => "this tag is not supported; quote text that starts with !".to_owned(),
         Yaml::MergeValueNotMapOrSeqOfMaps { .. } => "`<<` takes a map or a list of maps".to_owned(),
-        Yaml::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
-            format!("the nesting is over the limit of {MAX_DEPTH} levels")
-        }
+        Yaml::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
         Yaml::Budget { breach: BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. }, .. } => {
             format!("the YAML is over the limit of {MAX_NODES} values")
         }
@@ -191,6 +198,10 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Error {
     let invisible = text.lines().take(place.line() as usize).position(|line| line.contains('\u{a0}'));
     let remedy = invisible.map(|index| format!("line {} has a no-break space; type a plain one", index + 1));
     Error { remedy, ..error_at(place.line(), place.column(), &cause) }
+}
+
+pub(crate) fn too_deep() -> String {
+    format!("the nesting is over the limit of {MAX_DEPTH} levels")
 }
 
 pub(crate) fn error_at(line: impl fmt::Display, column: impl fmt::Display, cause: &str) -> Error {

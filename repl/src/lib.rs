@@ -11,11 +11,11 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use khost_engines::{Bundle, Language, Session};
+use khost_engines::{Bundle, LARGEST_SCRIPT, Language, Session};
 use khost_host::{Dispatcher, Error, Result, Value};
 use rustyline::error::ReadlineError;
 use rustyline::{ColorMode, CompletionType, Config, Editor};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::runtime::Handle;
 
 use assistant::Assistant;
@@ -94,13 +94,21 @@ fn follow_pipe(
     language: Language,
     runtime: &Handle,
 ) -> Result<()> {
-    let mut lines = BufReader::new(tokio::io::stdin()).lines();
+    // What is piped in is a script, and has the limit of one.
+    let mut lines = BufReader::new(tokio::io::stdin().take(LARGEST_SCRIPT as u64 + 1)).lines();
     let mut entry = String::new();
     loop {
         let line = async {
             lines.next_line().await.map_err(|cause| Error::invalid(format!("cannot read the input: {cause}")))
         };
-        let Some(line) = runtime.block_on(dispatcher.unless_cancelled(line))? else {
+        let line = runtime.block_on(dispatcher.unless_cancelled(line))?;
+        if lines.get_ref().get_ref().limit() == 0 {
+            return Err(Error::invalid(format!(
+                "the input is over the limit of {} MiB",
+                LARGEST_SCRIPT >> 20
+            )));
+        }
+        let Some(line) = line else {
             prompt.enter(&entry);
             break;
         };

@@ -37,10 +37,9 @@ pub async fn execute(env: &Env, command: Sim) -> Result<()> {
 }
 
 async fn helm(arguments: &[String]) -> Result<()> {
-    let failed = |cause: &dyn std::fmt::Display| Error::failed(cause.to_string());
-    let values = std::io::read_to_string(std::io::stdin()).map_err(|cause| failed(&cause))?;
+    let values = khost_host::files::read_text_from(std::io::stdin(), "standard input")?;
     let output = khost_sim::cluster::stand_in_for_helm(arguments, &values).await;
-    output.map(terminal::print).map_err(|cause| failed(&cause))
+    output.map(terminal::print).map_err(|cause| Error::failed(cause.to_string()))
 }
 
 async fn serve(home: &Home, arguments: Serve) -> Result<()> {

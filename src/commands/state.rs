@@ -1,6 +1,5 @@
 //! `state export` and `import`.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use khost_host::age::{self, Identity, Lock, Recipient, Sealed};
@@ -78,16 +77,9 @@ fn keys_in<K>(paths: &[PathBuf], parse: fn(&str) -> Result<K>) -> Result<Vec<K>>
 }
 
 fn import(world: &World, file: &Path, identities: &[PathBuf], replace: bool) -> Result<()> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(file)
-        .and_then(|file| file.take(files::MAX_TEXT_BYTES + 1).read_to_end(&mut bytes))
+    let bytes = std::fs::File::open(file)
+        .and_then(files::read_bounded)
         .map_err(|cause| Error::invalid(cause.to_string()))?;
-    if bytes.len() as u64 > files::MAX_TEXT_BYTES {
-        return Err(Error::invalid(format!(
-            "it is larger than the limit of {} MiB",
-            files::MAX_TEXT_BYTES >> 20
-        )));
-    }
     let sealed = Sealed::parse(&bytes)?;
     let plain = if sealed.needs_passphrase() {
         sealed.open_with_passphrase(&passphrase(&world.env, "Passphrase:")?)?

@@ -8,6 +8,7 @@ mod helm;
 mod hetzner;
 pub mod kube;
 pub mod net;
+mod process;
 pub mod quote;
 pub mod ssh;
 pub mod talos;

@@ -7,6 +7,7 @@ mod examples;
 mod hetzner_k3s;
 mod kill_anywhere;
 mod life_cycle;
+mod limits;
 mod live;
 mod local_exec;
 mod manual;

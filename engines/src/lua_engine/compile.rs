@@ -39,6 +39,9 @@ pub fn compile(source: &Source, role: Role) -> Result<(Program, Outline)> {
         let message =
             if let mlua::Error::SyntaxError { message, .. } = cause { message } else { cause.to_string() };
         let (line, message) = split_position(&message);
+        // The limit is Lua's own, which words it as a failure of its stack.
+        let is_too_deep = message.contains("C stack overflow");
+        let message = if is_too_deep { "the nesting is over the limit of 200 levels" } else { message };
         let mut error = Error::invalid(format!("syntax error: {message}"));
         let last_line = source.text.trim_end().lines().count().max(1);
         error.trace.push(source.location(line.unwrap_or(1).min(last_line), None));

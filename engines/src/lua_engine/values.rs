@@ -7,7 +7,8 @@ use khost_host::{Error, Result, Value};
 use mlua::{Lua, Table, Value as LuaValue};
 
 use super::errors::{Caught, from_lua};
-use crate::run::{DEEPEST_VALUE, not_data, too_deep_value};
+use crate::allowance::Allowance;
+use crate::run::not_data;
 
 const LIST_MARK: &str = "__list";
 /// How many more gaps than items a list may have.
@@ -70,31 +71,39 @@ pub fn register(lua: &Lua) -> mlua::Result<()> {
 }
 
 pub fn to_data(value: &LuaValue) -> Result<Value> {
-    convert(value, 0, &|what| Err(not_data(what)))
+    convert(value, 0, &mut Allowance::default(), &|what| Err(not_data(what)))
 }
 
 /// As data, with a description in place of each part that is not.
 pub fn to_shown(value: &LuaValue) -> Value {
-    convert(value, 0, &|what| Ok(format!("<{what}>").into()))
+    convert(value, 0, &mut Allowance::default(), &|what| Ok(format!("<{what}>").into()))
         .unwrap_or_else(|error| format!("<{error}>").into())
 }
 
-fn convert(value: &LuaValue, depth: usize, other: &dyn Fn(&str) -> Result<Value>) -> Result<Value> {
+fn convert(
+    value: &LuaValue,
+    depth: usize,
+    allowance: &mut Allowance,
+    other: &dyn Fn(&str) -> Result<Value>,
+) -> Result<Value> {
+    allowance.value(depth)?;
     match value {
-        _ if depth > DEEPEST_VALUE => Err(too_deep_value()),
         _ if value.is_nil() || value.is_null() => Ok(Value::Null),
         LuaValue::Boolean(flag) => Ok((*flag).into()),
         LuaValue::Integer(number) => Ok((*number).into()),
         LuaValue::Number(number) if number.is_finite() => Ok((*number).into()),
         LuaValue::Number(number) => other(&format!("the number {number}")),
-        LuaValue::String(text) => {
-            text.to_str().map_or_else(|_| other("text that is not UTF-8"), |text| Ok((*text).into()))
-        }
+        LuaValue::String(text) => text
+            .to_str()
+            .map_or_else(|_| other("text that is not UTF-8"), |text| Ok(allowance.text(&text)?.into())),
         LuaValue::Table(table) => match contents(table)? {
-            Contents::List(items) => items.iter().map(|item| convert(item, depth + 1, other)).collect(),
-            Contents::Map(map) => {
-                map.into_iter().map(|(key, item)| Ok((key, convert(&item, depth + 1, other)?))).collect()
+            Contents::List(items) => {
+                items.iter().map(|item| convert(item, depth + 1, allowance, other)).collect()
             }
+            Contents::Map(map) => map
+                .into_iter()
+                .map(|(key, item)| Ok((allowance.text(&key)?, convert(&item, depth + 1, allowance, other)?)))
+                .collect(),
         },
         LuaValue::UserData(data) if let Ok(caught) = data.borrow::<Caught>() => {
             Ok(caught.0.to_string().into())

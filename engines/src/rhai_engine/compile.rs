@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use khost_host::syntax::{Language, TokenKind, code_tokens, tokens};
 use khost_host::{Error, Result};
 use rhai::{
-    AST, Engine, LexError, OptimizationLevel, ParseError, ParseErrorType, Position,
-    ScriptFuncDef, Stmt, Token,
+    AST, Engine, LexError, OptimizationLevel, ParseError, ParseErrorType, Position, ScriptFuncDef, Stmt,
+    Token,
 };
 
 use super::{outline, rewrite};
@@ -115,7 +115,12 @@ fn syntax_error(cause: &ParseErrorType) -> Error {
         ParseErrorType::Reserved(word) => {
             Some(format!("choose another name; as a key, write it as \"{word}\""))
         }
-        ParseErrorType::ExprTooDeep => Some("move inner parts into variables or functions".to_owned()),
+        ParseErrorType::ExprTooDeep => {
+            return Error::invalid(format!(
+                "syntax error: the nesting is over the limit of {DEEPEST_EXPRESSION} levels"
+            ))
+            .remedy("move inner parts into variables or functions");
+        }
         _ => None,
     };
     Error { remedy, ..Error::invalid(format!("syntax error: {cause}").replace(DISGUISE, "")) }

@@ -26,15 +26,15 @@ pub const THAW: &str = "$thaw";
 pub fn program(Tree { mut statements, functions }: Tree, role: Role) -> AST {
     let mut own = Functions::new();
     for function in &functions {
-        own.entry(function.name.clone()).or_default().push(Overload {
-            parameters: function.params.len(),
-            pointer: function.clone().into(),
-        });
+        own.entry(function.name.clone())
+            .or_default()
+            .push(Overload { parameters: function.params.len(), pointer: function.clone().into() });
     }
     Rewriter { own: &own, role, parameters: &[] }.block(&mut statements);
     let mut module = Module::new();
     for mut function in functions {
-        let ScriptFuncDef { params, body: ScriptFuncPayload::Statements(body), .. } = Arc::make_mut(&mut function);
+        let ScriptFuncDef { params, body: ScriptFuncPayload::Statements(body), .. } =
+            Arc::make_mut(&mut function);
         Rewriter { own: &own, role, parameters: params }.block(body.as_mut());
         module.set_script_fn(function);
     }
@@ -134,9 +134,8 @@ impl Rewriter<'_> {
             }
             // A closure that names a function captures no variable.
             Stmt::Share(captures) => {
-                captures.retain(|(name, index)| {
-                    index.is_some() || self.functions_named(&name.name).is_empty()
-                });
+                captures
+                    .retain(|(name, index)| index.is_some() || self.functions_named(&name.name).is_empty());
                 if captures.is_empty() {
                     *statement = Stmt::Noop(Position::NONE);
                 }

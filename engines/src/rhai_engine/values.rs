@@ -5,7 +5,8 @@ use rhai::{Array, Dynamic, FnPtr, Map};
 
 use super::frozen;
 use super::stand_ins::{self, Placeholder};
-use crate::run::{DEEPEST_VALUE, not_data, too_deep_value};
+use crate::allowance::Allowance;
+use crate::run::not_data;
 
 pub fn from_data(value: Value) -> Dynamic {
     match value {
@@ -24,12 +25,12 @@ pub fn from_data(value: Value) -> Dynamic {
 }
 
 pub fn to_data(value: &Dynamic) -> Result<Value> {
-    convert(value, 0, &|value| Err(not_data(&describe(value))))
+    convert(value, 0, &mut Allowance::default(), &|value| Err(not_data(&describe(value))))
 }
 
 /// As data, with a description in place of each part that is not.
 pub fn to_shown(value: &Dynamic) -> Value {
-    convert(value, 0, &|value| Ok(format!("<{}>", describe(value)).into()))
+    convert(value, 0, &mut Allowance::default(), &|value| Ok(format!("<{}>", describe(value)).into()))
         .unwrap_or_else(|error| format!("<{error}>").into())
 }
 
@@ -43,17 +44,21 @@ fn describe(value: &Dynamic) -> String {
     }
 }
 
-fn convert(value: &Dynamic, depth: usize, other: &dyn Fn(&Dynamic) -> Result<Value>) -> Result<Value> {
-    if depth > DEEPEST_VALUE {
-        return Err(too_deep_value());
-    }
-    let inner = |item| convert(item, depth + 1, other);
+fn convert(
+    value: &Dynamic,
+    depth: usize,
+    allowance: &mut Allowance,
+    other: &dyn Fn(&Dynamic) -> Result<Value>,
+) -> Result<Value> {
+    allowance.value(depth)?;
     if let Ok(text) = value.as_immutable_string_ref() {
-        Ok(text.as_str().into())
+        Ok(allowance.text(&text)?.into())
     } else if let Some(map) = value.read_lock::<Map>() {
-        map.iter().map(|(key, item)| Ok((key.to_string(), inner(item)?))).collect()
+        map.iter()
+            .map(|(key, item)| Ok((allowance.text(key)?, convert(item, depth + 1, allowance, other)?)))
+            .collect()
     } else if let Some(items) = value.read_lock::<Array>() {
-        items.iter().map(inner).collect()
+        items.iter().map(|item| convert(item, depth + 1, allowance, other)).collect()
     } else if value.is_unit() {
         Ok(Value::Null)
     } else if let Ok(flag) = value.as_bool() {
@@ -65,9 +70,9 @@ fn convert(value: &Dynamic, depth: usize, other: &dyn Fn(&Dynamic) -> Result<Val
     } else if let Ok(letter) = value.as_char() {
         Ok(letter.to_string().into())
     } else if let Some(content) = frozen::content(value) {
-        convert(&content, depth, other)
+        convert(&content, depth, allowance, other)
     } else if let Some(text) = stand_ins::real(value) {
-        convert(&text, depth, other)
+        convert(&text, depth, allowance, other)
     } else {
         other(value)
     }

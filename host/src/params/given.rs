@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::param::{ANY, Kind, Param};
@@ -70,9 +69,10 @@ fn load_file(path: &Path, root: &Param, env: &Env) -> Result<Value> {
 
 fn read_json(text: &str) -> Result<Node> {
     if !text.trim().is_empty() {
-        serde_json::from_str::<IgnoredAny>(text).map_err(|cause| {
-            Error::invalid(format!("not valid JSON: {cause}"))
-                .remedy("JSON has no comments or trailing commas; a .yaml file may have both")
+        crate::json::check(text).map_err(|cause| match cause.is_data() {
+            true => Error::invalid(cause.to_string()),
+            false => Error::invalid(format!("not valid JSON: {cause}"))
+                .remedy("JSON has no comments or trailing commas; a .yaml file may have both"),
         })?;
     }
     // JSON is YAML, whose reader also finds repeated keys and keeps the spelling of numbers.

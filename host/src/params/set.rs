@@ -7,7 +7,7 @@ use serde_json::json;
 use super::given::{Reader, is_list_of_scalars};
 use super::param::{ANY, Kind, Param};
 use crate::shape::Shape;
-use crate::yaml::{MAX_DEPTH, Node};
+use crate::yaml::{MAX_DEPTH, Node, too_deep};
 use crate::{Env, Error, Result, Value};
 
 enum Step {
@@ -56,7 +56,7 @@ fn steps(path: &str) -> Result<Vec<Step>> {
             steps.push(Step::Index(index.ok_or_else(malformed)?));
         }
         if steps.len() > MAX_DEPTH {
-            return Err(Error::invalid(format!("the nesting is over the limit of {MAX_DEPTH} levels")));
+            return Err(Error::invalid(too_deep()));
         }
         match characters.next() {
             None => return Ok(steps),

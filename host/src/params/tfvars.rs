@@ -10,7 +10,14 @@ use hcl_edit::template::Element;
 use crate::yaml::{Node, REPEATED_KEY, error_at, with_deep_stack};
 use crate::{Error, Result};
 
+/// The parser has no limit on values, and takes hundreds of bytes for each.
+const MOST_BYTES: usize = 2 << 20;
+
 pub(super) fn read(text: &str) -> Result<Node> {
+    if text.len() > MOST_BYTES {
+        return Err(Error::invalid(format!("it is over the limit of {} MiB for .tfvars", MOST_BYTES >> 20))
+            .remedy("write it as YAML or JSON"));
+    }
     // As in YAML, the editor's line ends are not part of a value.
     let source = Source(text.replace("\r\n", "\n") + "\n");
     with_deep_stack(|| source.body())

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use khost_host::{Env, Error, Result, Value, sha256_hex};
+use khost_host::{Env, Error, Result, Value, files, sha256_hex};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -45,7 +45,7 @@ impl Chart {
 
 fn content(path: &Path) -> io::Result<Value> {
     if !path.is_dir() {
-        return Ok(sha256_hex(std::fs::read(path)?).into());
+        return Ok(files::sha256(path)?.into());
     }
     let mut names =
         std::fs::read_dir(path)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;

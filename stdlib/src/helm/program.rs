@@ -5,8 +5,9 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use khost_host::{Env, Error, Result, Seconds};
-use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
+
+use crate::process;
 
 /// The first with `--labels`.
 const OLDEST: [u32; 2] = [3, 13];
@@ -78,21 +79,17 @@ impl Helm {
             Error::invalid(format!("cannot run {program}: {why}")).remedy(REMEDY)
         };
         let mut child = self.command.args(arguments).spawn().map_err(cannot_run)?;
-        let stdin = child.stdin.take();
-        // A helm that ends without reading says why in its output.
-        let feed = async move { stdin?.write_all(input.as_bytes()).await.ok() };
         let limit = Seconds(timeout.0 + DOWNLOAD);
-        let (_, output) =
-            tokio::time::timeout(limit.0, async { tokio::join!(feed, child.wait_with_output()) })
-                .await
-                .map_err(|_| Error::timeout(format!("gave up after {limit} waiting for {program}")))?;
-        let output = output.map_err(cannot_run)?;
-        if !output.status.success() {
-            let message = format!("helm failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+        let ended = tokio::time::timeout(limit.0, process::finish(&mut child, input))
+            .await
+            .map_err(|_| Error::timeout(format!("gave up after {limit} waiting for {program}")))?
+            .map_err(|cause| Error::failed(format!("helm failed: {cause}")))?;
+        if ended.status != 0 {
+            let message = format!("helm failed: {}", ended.stderr.trim());
             let words = message.to_lowercase();
             let may_pass = PASSING.iter().any(|sign| words.contains(sign));
             return Err(if may_pass { Error::unreachable(message) } else { Error::failed(message) });
         }
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        Ok(ended.stdout)
     }
 }

@@ -20,12 +20,22 @@ use crate::net::Net;
 const MERGED_MARK: &str = "khost";
 
 pub(super) fn parse(text: &str) -> Result<Kubeconfig> {
-    Kubeconfig::from_yaml(text.trim_start_matches('\u{feff}')).map_err(unusable)
+    Kubeconfig::from_yaml(text.trim_start_matches('\u{feff}')).map_err(|cause| unreadable(cause, text))
 }
 
-/// Paths in the file are taken as relative to it.
-pub(super) fn read(path: &Path) -> Result<Kubeconfig> {
-    Kubeconfig::read_from(path).map_err(|cause| unusable(cause).context(path.display()))
+/// Paths in the file are taken as relative to it. `text` is what it held, since a pipe can be read only once.
+pub(super) fn read(path: &Path, text: &str) -> Result<Kubeconfig> {
+    let config = match path.is_file() {
+        true => Kubeconfig::read_from(path).map_err(|cause| unreadable(cause, text)),
+        false => parse(text),
+    };
+    config.map_err(|error| error.context(path.display()))
+}
+
+/// Where the YAML itself is at fault, khost's own reader can say why without quoting it.
+fn unreadable(cause: KubeconfigError, text: &str) -> Error {
+    yaml::documents(text)
+        .map_or_else(|error| error.context("this is not a valid kubeconfig"), |_| unusable(cause))
 }
 
 pub(super) fn unusable(cause: KubeconfigError) -> Error {

@@ -97,7 +97,7 @@ impl Loaded {
         let mut merged = Kubeconfig::default();
         for (path, text) in &self.texts {
             let next = match path {
-                Some(path) => kubeconfig::read(path)?,
+                Some(path) => kubeconfig::read(path, text)?,
                 None => kubeconfig::parse(text)?,
             };
             merged = merged.merge(next).map_err(kubeconfig::unusable)?;

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use khost_host::{Call, Change, Error, Primitive, Registry, Result};
+use khost_host::{Call, Change, Error, Primitive, Registry, Result, files};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -90,7 +90,8 @@ async fn write_archive(call: Call, input: WriteArchive) -> Result<()> {
             append(name, text.len() as u64, &mut text.as_bytes())?;
         }
         for (name, source) in &input.files {
-            let mut file = File::open(call.env().path(source))?;
+            let mut file = files::open_regular(&call.env().path(source))
+                .map_err(|cause| io::Error::other(format!("{source}: {cause}")))?;
             append(name, file.metadata()?.len(), &mut file)?;
         }
         let draft = archive.into_inner()?;
@@ -103,7 +104,7 @@ async fn write_archive(call: Call, input: WriteArchive) -> Result<()> {
 /// Entries are stored under numbers, so that no name in the archive can lead out of the folder.
 fn unpack(path: &Path, folder: &Path) -> io::Result<Option<BTreeMap<String, PathBuf>>> {
     let mut start = Vec::new();
-    File::open(path)?.take((MAGIC.0 + MAGIC.1.len()) as u64).read_to_end(&mut start)?;
+    files::open_regular(path)?.take((MAGIC.0 + MAGIC.1.len()) as u64).read_to_end(&mut start)?;
     if start.get(MAGIC.0..) != Some(MAGIC.1) {
         return Ok(None);
     }

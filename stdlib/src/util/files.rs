@@ -1,14 +1,12 @@
 //! Files on the operator's machine.
 
 use std::collections::HashSet;
-use std::fs::{File, Metadata};
-use std::io::{self, Read};
+use std::fs::Metadata;
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use aws_lc_rs::digest::{Context, SHA256};
-use data_encoding::HEXLOWER;
 use khost_host::{Action, Call, Change, Error, Primitive, Registry, Result, files, unknown};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -134,17 +132,7 @@ fn found(path: &Path, metadata: io::Result<Metadata>) -> Result<Option<Metadata>
 }
 
 fn file_sha256(path: &Path) -> Result<String> {
-    let hash = || {
-        let (mut file, mut context, mut buffer) =
-            (File::open(path)?, Context::new(&SHA256), vec![0; 1 << 16]);
-        loop {
-            match file.read(&mut buffer)? {
-                0 => return Ok(HEXLOWER.encode(context.finish().as_ref())),
-                count => context.update(&buffer[..count]),
-            }
-        }
-    };
-    hash().map_err(|cause| trouble("read", path, cause))
+    files::sha256(path).map_err(|cause| trouble("read", path, cause))
 }
 
 async fn write_file(local: Arc<LocalFiles>, call: Call, input: WriteFile) -> Result<Changed> {

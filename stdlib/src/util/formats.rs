@@ -1,6 +1,6 @@
 //! Values to and from YAML and JSON, and merging them.
 
-use khost_host::{Error, Primitive, Registry, Value, merge, yaml};
+use khost_host::{Error, Primitive, Registry, Value, json, merge, yaml};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Map;
@@ -72,8 +72,7 @@ pub(super) fn register(registry: &mut Registry) {
             .positional(&["text"])
             .example(r#"from_json("[1, 2]")"#)
             .computes(|_, Text { text }| {
-                serde_json::from_str::<Value>(&text)
-                    .map_err(|cause| Error::invalid(format!("from_json: {cause}")))
+                json::from_str(&text).map_err(|cause| Error::invalid(format!("from_json: {cause}")))
             }),
     );
     registry.add(

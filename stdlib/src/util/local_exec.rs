@@ -2,17 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
-use khost_host::files::MAX_TEXT_BYTES;
 use khost_host::{Call, Change, Error, Planned, Primitive, Registry, Result, Seconds, unknown};
 use rustix::process::{Pid, Signal, kill_process_group};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use crate::command::Command;
+use crate::process::{self, Ended};
 
 const LINES_IN_ERROR: usize = 20;
 
@@ -72,7 +70,7 @@ async fn exec(call: Call, input: Exec) -> Result<Executed> {
         let [stdout, stderr] = ["local_exec.stdout", "local_exec.stderr"].map(unknown::placeholder);
         return Ok(Executed { stdout, stderr, status: Planned::unknown("local_exec.status") });
     }
-    let (stdout, stderr, status) = tokio::time::timeout(input.timeout.0, run(&call, &input))
+    let Ended { stdout, stderr, status } = tokio::time::timeout(input.timeout.0, run(&call, &input))
         .await
         .map_err(|_| Error::timeout(format!("stopped `{label}` after {}", input.timeout)))?
         .map_err(|cause| {
@@ -99,7 +97,7 @@ impl Drop for Group {
     }
 }
 
-async fn run(call: &Call, input: &Exec) -> io::Result<(String, String, i32)> {
+async fn run(call: &Call, input: &Exec) -> io::Result<Ended> {
     let mut words = input.command.argv().into_iter();
     let mut command = tokio::process::Command::new(words.next().unwrap_or_default());
     command.args(words).env_clear().envs(call.env().iter()).envs(&input.env).process_group(0);
@@ -108,29 +106,7 @@ async fn run(call: &Call, input: &Exec) -> io::Result<(String, String, i32)> {
     }
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
     let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
-    let stdin = child.stdin.take();
-    let feed = async {
-        if let Some(mut stdin) = stdin {
-            // A command need not read its input.
-            stdin.write_all(input.stdin.as_bytes()).await.ok();
-        }
-        Ok(())
-    };
-    let ((), stdout, stderr) = tokio::try_join!(feed, text(child.stdout.take()), text(child.stderr.take()))?;
-    let status = child.wait().await?;
+    let ended = process::finish(&mut child, &input.stdin).await?;
     group.0 = None;
-    Ok((stdout, stderr, status.code().unwrap_or(128 + status.signal().unwrap_or(0))))
-}
-
-async fn text(stream: Option<impl AsyncRead + Unpin>) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    if let Some(stream) = stream
-        && stream.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes).await? as u64 > MAX_TEXT_BYTES
-    {
-        return Err(io::Error::other(format!(
-            "it printed more than the limit of {} MiB",
-            MAX_TEXT_BYTES >> 20
-        )));
-    }
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    Ok(ended)
 }

@@ -12,6 +12,8 @@ use crate::quote::shell_quote;
 
 /// About one step for each instruction, or for each 64 bytes of text made.
 const MAX_STEPS: u64 = 2_000_000;
+/// The compiler recurses for each operator of a chain, with no limit of its own.
+const LONGEST_TAG: usize = 16 << 10;
 
 #[derive(Deserialize, JsonSchema)]
 struct Render {
@@ -37,6 +39,10 @@ pub(super) fn register(registry: &mut Registry) {
 
 /// `name` says in errors which template it was.
 pub fn render(name: &str, text: &str, values: &impl Serialize) -> Result<String> {
+    if longest_tag(text) > LONGEST_TAG {
+        return Err(Error::invalid(format!("{name}: a tag is over the limit of {} KiB", LONGEST_TAG >> 10))
+            .remedy("pass its data in the template's values"));
+    }
     environment().and_then(|environment| environment.render_str(text, Serde(values))).map_err(|error| {
         let line = error.line().map(|line| format!(", line {line}")).unwrap_or_default();
         let cause = match (error.kind(), error.detail()) {
@@ -48,6 +54,15 @@ pub fn render(name: &str, text: &str, values: &impl Serialize) -> Result<String>
             error.range().and_then(|range| tag_up_to(text, range.end)).map(|tag| format!(" at `{tag}`"));
         Error::invalid(format!("{name}{line}: {cause}{}", culprit.unwrap_or_default()))
     })
+}
+
+fn longest_tag(text: &str) -> usize {
+    let length = |(open, close): (&str, &str)| {
+        // What follows the last closer is in no tag.
+        let (tagged, _) = text.rsplit_once(close)?;
+        tagged.split(close).filter_map(|piece| Some(piece.rsplit_once(open)?.1.len())).max()
+    };
+    [("{{", "}}"), ("{%", "%}")].into_iter().filter_map(length).max().unwrap_or(0)
 }
 
 /// An error in a filter points at the filter, while the mistake is usually in what comes before it.

@@ -63,7 +63,10 @@ impl Config {
 
     fn read(path: &Path, env: &Env, depth: usize) -> Result<Self> {
         if depth > DEEPEST_INCLUDE {
-            return Err(Error::invalid(format!("{} includes itself", path.display())));
+            return Err(Error::invalid(format!(
+                "{} includes itself, or is nested past the limit of {DEEPEST_INCLUDE} files",
+                path.display()
+            )));
         }
         let mut lines = Vec::new();
         for (index, line) in files::read_text(path)?.lines().map(str::trim).enumerate() {

@@ -1,13 +1,13 @@
 //! etcd: its start, its members, and its snapshots.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::digest::{Context, SHA256};
 use bytes::Bytes;
-use khost_host::{Call, Change, Error, Primitive, Progress, Registry, Result, Seconds, unknown};
+use khost_host::{Call, Change, Error, Primitive, Progress, Registry, Result, Seconds, files, unknown};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -62,7 +62,10 @@ fn file_error(path: &Path, cause: impl std::fmt::Display) -> Error {
 }
 
 fn read_snapshot(path: &Path) -> Result<Bytes> {
-    let bytes = std::fs::read(path).map_err(|cause| file_error(path, cause))?;
+    let mut bytes = Vec::new();
+    files::open_regular(path)
+        .and_then(|mut file| file.read_to_end(&mut bytes))
+        .map_err(|cause| file_error(path, cause))?;
     let mut checksum = Checksum::new();
     bytes.chunks(CHUNK).for_each(|chunk| checksum.add(chunk));
     if !checksum.holds() {
