@@ -2,6 +2,7 @@
 
 pub mod cloudinit;
 mod command;
+mod common;
 mod google;
 mod harvester;
 mod helm;

@@ -8,21 +8,10 @@ use serde_json::json;
 use super::objects::{self, MADE_WITH};
 use super::session::{Labels, default_namespace, default_timeout};
 use crate::cloudinit::{self, CloudConfig};
+use crate::common::{OnChange, yes};
 use crate::kube::text;
 
 const LONGEST_NAME: usize = 63;
-
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum OnChange {
-    /// Fail, and say why.
-    #[default]
-    Refuse,
-    /// Delete it with its disk, after asking, and make it anew.
-    Replace,
-    /// Leave it as it is.
-    Keep,
-}
 
 #[derive(Deserialize, JsonSchema)]
 pub struct VmSpec {
@@ -96,10 +85,6 @@ fn default_disk() -> u32 {
 
 fn default_os() -> String {
     "linux".into()
-}
-
-fn yes() -> bool {
-    true
 }
 
 pub fn is_name(name: &str) -> bool {

@@ -12,8 +12,9 @@ use super::Harvester;
 use super::kinds::{CLAIM, INSTANCE, SECRET, VM};
 use super::objects::{self, REMOVED_CLAIMS, RUNNING, secret_name};
 use super::session::{Session, default_namespace, default_timeout, namespace_of};
-use super::spec::{OnChange, VmSpec};
+use super::spec::VmSpec;
 use super::status::{Vm, ssh_id};
+use crate::common::{Nothing, OnChange};
 use crate::kube::{key_of, name_of};
 use crate::ssh::{OneTimeKey, deployment_public_key};
 
@@ -28,9 +29,6 @@ pub struct Named {
     #[serde(default = "default_timeout")]
     timeout: Seconds,
 }
-
-#[derive(Deserialize, JsonSchema)]
-pub struct Nothing {}
 
 #[derive(Serialize, JsonSchema)]
 pub struct Deleted {

@@ -15,6 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::common::Nothing;
 use crate::kube::{Kube, Target};
 use chart::Chart;
 use history::{History, Revision};
@@ -23,9 +24,6 @@ use program::Helm;
 const KIND: &str = "helm_release";
 /// How often helm is run while the cluster or the repository is in passing trouble.
 const ATTEMPTS: u32 = 8;
-
-#[derive(Deserialize, JsonSchema)]
-struct Nothing {}
 
 pub fn register(registry: &mut Registry, kube: &Arc<Kube>) {
     registry.module("helm");

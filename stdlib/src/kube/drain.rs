@@ -13,9 +13,9 @@ use serde_json::json;
 use super::cluster::{Leave, PATIENCE, Request};
 use super::manifest::{items, key_of, name_of};
 use super::objects::{JSON, patch_request};
-use super::primitives::Changed;
 use super::wait::lacks_condition;
 use super::{Cluster, Kube, PatchType, Resource, Scope, Target};
+use crate::common::Changed;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Drain {

@@ -12,15 +12,10 @@ use super::cluster::Request;
 use super::manifest::{self, for_script};
 use super::mirror::is_final;
 use super::{Applied, ApplyOptions, Deletion, Kube, PatchType, Patched, Scope, Target};
+use crate::common::Changed;
 
 /// Long enough to get past one dropped request, and too short to hold up a caller that does not want to wait.
 const ONE_LOOK: Seconds = Seconds(Duration::from_millis(200));
-
-#[derive(Serialize, JsonSchema)]
-pub(super) struct Changed {
-    /// Whether this call changed anything.
-    pub changed: bool,
-}
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Apply {

@@ -7,9 +7,9 @@ use khost_host::{Call, Error, ErrorKind, Progress, Result, Seconds, Value};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::deletion::still_there;
 use super::manifest::{for_script, items, text};
 use super::mirror::is_final;
-use super::objects::still_there;
 use super::{Cluster, Kube, Objects, Resource, Scope, Target};
 
 const ROLLING_KINDS: [&str; 3] = ["Deployment", "StatefulSet", "DaemonSet"];

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::pki::{self, Algorithm, Pair};
+use crate::common::yes;
 
 const STORED_AS: &str = "talos-secrets";
 
@@ -152,10 +153,6 @@ pub(super) struct Obtain {
     /// Whether to make a bundle when there is none. Otherwise the result is nothing.
     #[serde(default = "yes")]
     generate: bool,
-}
-
-fn yes() -> bool {
-    true
 }
 
 pub(super) async fn obtain(call: Call, input: Obtain) -> Result<Option<Secrets>> {

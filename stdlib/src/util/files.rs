@@ -10,9 +10,10 @@ use std::sync::Arc;
 use khost_host::{Action, Call, Change, Error, Primitive, Registry, Result, files, unknown};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::file_mode::FileMode;
+use crate::common::Changed;
 
 const KIND: &str = "local file";
 
@@ -30,12 +31,6 @@ struct WriteFile {
     content: String,
     /// Its permissions, as in "0644". Unset, a file keeps its own and a new one gets "0600".
     mode: Option<FileMode>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Changed {
-    /// Whether anything had to change.
-    changed: bool,
 }
 
 #[derive(Default)]

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::Nothing;
+use crate::common::yes;
 use crate::net::{Net, describe};
 
 const FETCH_TIMEOUT: Seconds = Seconds::new(60);
@@ -34,12 +35,8 @@ struct HttpGet {
     #[serde(default = "Seconds::of::<60>")]
     timeout: Seconds,
     /// Whether a status outside 200-299 is an error. Without this, only one attempt is made.
-    #[serde(default = "checked")]
+    #[serde(default = "yes")]
     check: bool,
-}
-
-fn checked() -> bool {
-    true
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::command::Command;
+use crate::common::yes;
 use crate::process::{self, Ended};
 
 const LINES_IN_ERROR: usize = 20;
@@ -34,10 +35,6 @@ struct Exec {
     check: bool,
     /// What plans and errors call the command.
     label: Option<String>,
-}
-
-fn yes() -> bool {
-    true
 }
 
 #[derive(Serialize, JsonSchema)]

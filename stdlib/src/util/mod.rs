@@ -18,6 +18,7 @@ use khost_host::Registry;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::common::Nothing;
 use crate::net::Net;
 
 #[derive(Deserialize, JsonSchema)]
@@ -25,9 +26,6 @@ struct Text {
     /// The text.
     text: String,
 }
-
-#[derive(Deserialize, JsonSchema)]
-struct Nothing {}
 
 pub fn register(registry: &mut Registry, net: &Arc<Net>) {
     registry.module("util");

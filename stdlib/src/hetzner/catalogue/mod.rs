@@ -16,6 +16,7 @@ use self::prices::Pricing;
 pub use self::prices::{Prices, Product};
 use super::Hetzner;
 use super::api::{Api, Request, decode};
+use crate::common::Nothing;
 
 pub struct Catalogue {
     api: Arc<Api>,
@@ -53,9 +54,6 @@ impl Catalogue {
         self.prices.get_or_try_init(fetch).await
     }
 }
-
-#[derive(Deserialize, JsonSchema)]
-struct Nothing {}
 
 #[derive(Deserialize, JsonSchema)]
 struct Orders {
@@ -115,13 +113,7 @@ async fn expect(catalogue: Arc<Catalogue>, call: Call, input: Expected) -> Resul
     match (&input.load_balancer_type, input.volume_gb) {
         (Some(model), None) => {
             prices.load_balancer_type(model).map_err(Error::invalid)?;
-            prices.bill(
-                &call,
-                format!("load_balancer {}", input.name),
-                Product::LoadBalancer,
-                model,
-                &input.location,
-            );
+            prices.bill_load_balancer(&call, &input.name, model, &input.location);
         }
         (None, Some(size)) => prices.bill_volume(&call, &input.name, size.into()),
         _ => return Err(Error::invalid("hetzner_expect: give either `load_balancer_type` or `volume_gb`")),

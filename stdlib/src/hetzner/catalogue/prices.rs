@@ -54,6 +54,10 @@ impl Prices {
         }
     }
 
+    pub fn bill_load_balancer(&self, call: &Call, name: &str, model: &str, location: &str) {
+        self.bill(call, format!("load_balancer {name}"), Product::LoadBalancer, model, location);
+    }
+
     pub fn bill_snapshot(&self, call: &Call, name: &str, gigabytes: Option<f64>) {
         match self.snapshot_per_gb.zip(gigabytes) {
             Some((price, size)) => {

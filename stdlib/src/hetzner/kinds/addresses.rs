@@ -30,11 +30,11 @@ pub struct PublicIp {
     server: Option<i64>,
 }
 
-#[derive(Clone, Deserialize)]
-pub struct PrimaryIp(pub PublicIp);
+pub type PrimaryIp = Address<true>;
+pub type FloatingIp = Address<false>;
 
 #[derive(Clone, Deserialize)]
-pub struct FloatingIp(PublicIp);
+pub struct Address<const IS_PRIMARY: bool>(pub PublicIp);
 
 #[derive(Serialize, JsonSchema)]
 pub struct Details {
@@ -49,43 +49,20 @@ pub struct Details {
     server: Option<String>,
 }
 
-impl PublicIp {
-    fn details(&self, project: &Project) -> Details {
-        let server = self.server.map(|id| project.name_of::<Server>(id));
+impl<const IS_PRIMARY: bool> Resource for Address<IS_PRIMARY> {
+    const KIND: &'static str = if IS_PRIMARY { "primary_ip" } else { "floating_ip" };
+    // Taking a primary IP away needs the server to be off.
+    const NEEDED_BY_USERS: bool = IS_PRIMARY;
+    type Details = Details;
+
+    fn details(live: &Live<Self>, project: &Arc<Project>) -> Details {
+        let PublicIp { ip, version, location, server } = live.0.clone();
         Details {
-            ip: self.ip.clone(),
-            version: self.version.clone(),
-            location: self.location.name.clone(),
-            server,
+            ip,
+            version,
+            location: location.name,
+            server: server.map(|id| project.name_of::<Server>(id)),
         }
-    }
-}
-
-impl Resource for PrimaryIp {
-    const KIND: &'static str = "primary_ip";
-    // Taking it away needs the server to be off.
-    const NEEDED_BY_USERS: bool = true;
-    type Details = Details;
-
-    fn details(live: &Live<Self>, project: &Arc<Project>) -> Details {
-        live.0.details(project)
-    }
-
-    fn servers(&self) -> Vec<i64> {
-        self.0.server.into_iter().collect()
-    }
-
-    fn release(live: &Live<Self>) -> Option<Request> {
-        live.0.server.map(|_| live.action("unassign", ()))
-    }
-}
-
-impl Resource for FloatingIp {
-    const KIND: &'static str = "floating_ip";
-    type Details = Details;
-
-    fn details(live: &Live<Self>, project: &Arc<Project>) -> Details {
-        live.0.details(project)
     }
 
     fn servers(&self) -> Vec<i64> {
@@ -214,7 +191,7 @@ struct ById {
 async fn find_floating(hetzner: Arc<Hetzner>, call: Call, ById { id }: ById) -> Result<Option<Details>> {
     let session = hetzner.session(&call).await?;
     let all = session.api.list::<Live<FloatingIp>>(Request::get("floating_ips")).await?;
-    Ok(all.iter().find(|live| live.id == id).map(|live| live.0.details(&session)))
+    Ok(all.iter().find(|live| live.id == id).map(|live| FloatingIp::details(live, &session.project)))
 }
 
 pub(super) fn register(registry: &mut Registry, hetzner: &Arc<Hetzner>) {

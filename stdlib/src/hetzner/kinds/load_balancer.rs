@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use super::network::Network;
 use super::subnet;
 use crate::hetzner::Hetzner;
-use crate::hetzner::catalogue::Product;
 use crate::hetzner::job::{Job, Step, Wanted, difference, refuse_replacement};
 use crate::hetzner::labels::{self, Labels};
 use crate::hetzner::lookups::add_lookups;
@@ -254,13 +253,7 @@ async fn create(hetzner: Arc<Hetzner>, call: Call, mut input: Create) -> Result<
     problems.extend([location.clone().err(), prices.load_balancer_type(model).err()].into_iter().flatten());
     let wanted = Wanted { name: &input.name, labels: &input.labels, protect: input.protect };
     let mut job = Job::<LoadBalancer>::begin(&session, wanted, problems).await?;
-    prices.bill(
-        &call,
-        format!("load_balancer {}", input.name),
-        Product::LoadBalancer,
-        model,
-        &input.location,
-    );
+    prices.bill_load_balancer(&call, &input.name, model, &input.location);
 
     let network = session.resolve_given::<Network>(input.network.as_ref()).await?;
     let attaches =

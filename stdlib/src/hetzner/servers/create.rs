@@ -6,9 +6,10 @@ use hcloud::models::{CreateServerRequest, CreateServerRequestFirewalls, CreateSe
 use khost_host::{Call, Error, Permit, Result, Value, unknown};
 
 use super::siting::{Site, sites};
-use super::spec::{OnChange, Parts, Spec};
+use super::spec::{Parts, Spec};
 use super::user_data::{self, Wrapped};
 use super::{Details, Server};
+use crate::common::OnChange;
 use crate::hetzner::Hetzner;
 use crate::hetzner::catalogue::{Prices, Product};
 use crate::hetzner::job::{Job, Wanted, refuse_replacement};

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Server, user_data};
+use crate::common::{OnChange, yes};
 use crate::hetzner::job::{Step, difference};
 use crate::hetzner::kinds::addresses::PrimaryIp;
 use crate::hetzner::kinds::firewall::{Firewall, on_server};
@@ -80,19 +81,6 @@ pub struct Spec {
     #[serde(default)]
     #[schemars(extend("default" = "refuse"))]
     pub on_change: OnChange,
-}
-
-fn yes() -> bool {
-    true
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum OnChange {
-    #[default]
-    Refuse,
-    Replace,
-    Keep,
 }
 
 /// The resources that a spec names.

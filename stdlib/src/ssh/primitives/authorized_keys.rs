@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::Changed;
 use super::install::{Destination, inspect_file, text_of};
+use crate::common::Nothing;
 use crate::ssh::client::deployment_key;
 use crate::ssh::{Host, Ssh, deployment_public_key};
 
@@ -31,9 +32,6 @@ pub(super) fn register(registry: &mut Registry, ssh: &Arc<Ssh>) {
             .runs(|call, Nothing {}| async move { deployment_public_key(&call).await }),
     );
 }
-
-#[derive(Deserialize, JsonSchema)]
-struct Nothing {}
 
 #[derive(Deserialize, JsonSchema)]
 struct Authorize {

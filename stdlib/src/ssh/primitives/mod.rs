@@ -16,10 +16,11 @@ use std::sync::Arc;
 
 use khost_host::{Call, Change, Registry, Result};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 pub(super) use self::lease::Leases;
 use super::{Host, Remote, Ssh};
+use crate::common::{Changed, yes};
 
 pub fn register(registry: &mut Registry, ssh: &Arc<Ssh>) {
     registry.module("ssh");
@@ -49,16 +50,6 @@ impl AsRoot {
     fn remote(&self, ssh: &Arc<Ssh>, call: &Call) -> Result<Remote> {
         Ok(ssh.remote(call, &self.host)?.sudo(self.sudo))
     }
-}
-
-fn yes() -> bool {
-    true
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Changed {
-    /// Whether anything was changed or, in a plan, would be.
-    changed: bool,
 }
 
 /// An update of something on a host, named as in `web-1:/etc/motd`.

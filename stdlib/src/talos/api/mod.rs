@@ -14,10 +14,9 @@ mod status;
 use std::sync::Arc;
 
 use khost_host::{Call, Change, Permit, Registry, Result};
-use schemars::JsonSchema;
-use serde::Serialize;
 
 use self::client::Api;
+use crate::common::Changed;
 use crate::net::Net;
 
 /// An example that does `$call` for each `node` among the servers that have a role.
@@ -33,12 +32,6 @@ macro_rules! on_each {
     };
 }
 use on_each;
-
-#[derive(Serialize, JsonSchema)]
-struct Changed {
-    /// Whether this call changed anything, or would in a plan.
-    changed: bool,
-}
 
 async fn permit(call: &Call, deletion: Change, ask: Option<bool>) -> Result<Option<Permit>> {
     if ask == Some(false) { call.permit_unasked(deletion) } else { call.permit(deletion).await }
