@@ -9,6 +9,7 @@ use khost_host::{Error, ErrorKind, Primitive, Registry, Result, Value, nearest, 
 use crate::library::{File, Library};
 use crate::outline::{Argument, At, CallSite, Function, Reference};
 use crate::places::{after_key, follow};
+use crate::run::on_several_cores;
 use crate::{Language, lua_engine, rhai_engine};
 
 pub fn all(library: &Library, main: &Arc<File>, registry: &Registry) -> Result<()> {
@@ -18,13 +19,11 @@ pub fn all(library: &Library, main: &Arc<File>, registry: &Registry) -> Result<(
         files.flat_map(|file| &file.outline.holders).map(String::as_str).collect()
     };
     let (rhai_holders, lua_holders) = (holders(Language::Rhai), holders(Language::Lua));
-    let mut findings: Vec<Error> = Vec::new();
-    for file in files.iter().rev() {
+    let check = |file: &Arc<File>| {
         let holders = if file.language() == Language::Rhai { &rhai_holders } else { &lua_holders };
-        let checker =
-            Checker { file, registry, holders, is_main: Arc::ptr_eq(file, main), findings: Vec::new() };
-        findings.extend(checker.run());
-    }
+        Checker { file, registry, holders, is_main: Arc::ptr_eq(file, main), findings: Vec::new() }.run()
+    };
+    let mut findings = on_several_cores(files.iter().rev().collect(), check).concat();
     match findings.len() {
         0 => Ok(()),
         1 => Err(findings.remove(0)),

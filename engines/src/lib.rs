@@ -7,6 +7,8 @@ mod bundle;
 mod check;
 pub mod definitions;
 mod library;
+mod loader;
+mod locate;
 mod lua_engine;
 mod outline;
 mod places;
@@ -18,7 +20,8 @@ mod session;
 
 pub use bundle::Bundle;
 pub use khost_host::syntax::Language;
-pub use library::{LARGEST_SCRIPT, Origin};
+pub use library::Origin;
+pub use loader::LARGEST_SCRIPT;
 pub use render::render;
 pub use script::Script;
 pub use session::Session;

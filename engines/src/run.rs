@@ -1,12 +1,13 @@
 //! What both interpreters share while a script runs.
 
 use std::cell::Cell;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::thread;
 
 use khost_host::control::CONTROLS;
 use khost_host::{Dispatcher, Effect, Error, ErrorKind, Location, Primitive, Result, Value, unknown};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use crate::library::{Code, File, Library};
@@ -16,6 +17,8 @@ use crate::{Language, lua_engine, rhai_engine};
 const STACK_BYTES: usize = 64 << 20;
 /// Left for the primitive that the deepest call of a script may make.
 const STACK_RESERVE: usize = 8 << 20;
+/// Loading a script is too little work for more.
+const MOST_CORES: usize = 4;
 /// How deep lists and maps may be nested in a value that leaves a script.
 pub const DEEPEST_VALUE: usize = 128;
 /// How many items one call of `parallel` takes.
@@ -182,6 +185,27 @@ pub fn on_script_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Resu
         let thread = script_thread().spawn_scoped(scope, || with_stack_top(work)).map_err(no_thread)?;
         thread.join().map_err(crashed)?
     })
+}
+
+/// Maps the items in order. This thread takes part, so it needs a script's stack if the work does.
+pub fn on_several_cores<I: Send, O: Send>(items: Vec<I>, work: impl Fn(I) -> O + Sync) -> Vec<O> {
+    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, Into::into));
+    let threads = items.len().min(*CORES).min(MOST_CORES);
+    let queue = Mutex::new(items.into_iter().enumerate());
+    let drain = || -> Vec<_> {
+        std::iter::from_fn(|| queue.lock().next()).map(|(index, item)| (index, work(item))).collect()
+    };
+    let mut results = thread::scope(|scope| {
+        // A helper that cannot start leaves its share to the others.
+        let helpers: Vec<_> = (1..threads).flat_map(|_| script_thread().spawn_scoped(scope, drain)).collect();
+        let mut results = drain();
+        for helper in helpers {
+            results.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+        results
+    });
+    results.sort_unstable_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result).collect()
 }
 
 pub async fn on_script_thread<T: Send + 'static>(

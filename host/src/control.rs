@@ -23,7 +23,7 @@ pub struct Control {
     pub signature: &'static str,
     pub summary: &'static str,
     pub example: &'static str,
-    pub options: Option<fn() -> Shape>,
+    pub options: Option<fn() -> &'static Shape>,
 }
 
 impl Control {
@@ -114,7 +114,7 @@ pub fn within_step<T>(step: Option<SpanId>, work: impl FnOnce() -> T) -> T {
     STEP.sync_scope(step, work)
 }
 
-fn read_options<T: DeserializeOwned + JsonSchema>(function: &str, given: Value) -> Result<T> {
+fn read_options<T: DeserializeOwned + JsonSchema + 'static>(function: &str, given: Value) -> Result<T> {
     let mut given = if given.is_null() { serde_json::json!({}) } else { given };
     Error::unless_empty(function, &Shape::of_input::<T>().conform(&mut given).problems)?;
     serde_json::from_value(given).map_err(|cause| Error::invalid(format!("{function}: {cause}")))

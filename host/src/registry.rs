@@ -1,7 +1,7 @@
 //! The one declaration of each primitive, from which bindings, checks and help derive.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use schemars::JsonSchema;
@@ -39,13 +39,10 @@ pub struct Primitive {
     declaration: Declaration,
     /// The group that it is documented under, and the provider that it belongs to.
     pub module: &'static str,
-    input: LazyShape,
-    output: LazyShape,
+    input: fn() -> &'static Shape,
+    output: fn() -> &'static Shape,
     pub(crate) handler: Handler,
 }
-
-/// Built at first use, since a run calls few of the primitives.
-struct LazyShape(OnceLock<Shape>, fn() -> Shape);
 
 impl Declaration {
     #[must_use]
@@ -67,8 +64,8 @@ impl Declaration {
 
     pub fn runs<I, O, F>(self, function: impl Fn(Call, I) -> F + Send + Sync + 'static) -> Primitive
     where
-        I: DeserializeOwned + JsonSchema,
-        O: Serialize + JsonSchema,
+        I: DeserializeOwned + JsonSchema + 'static,
+        O: Serialize + JsonSchema + 'static,
         F: Future<Output = Result<O>> + Send + 'static,
     {
         let name = self.name;
@@ -87,8 +84,8 @@ impl Declaration {
         Primitive {
             declaration: self,
             module: "",
-            input: LazyShape(OnceLock::new(), Shape::of_input::<I>),
-            output: LazyShape(OnceLock::new(), Shape::of_output::<O>),
+            input: Shape::of_input::<I>,
+            output: Shape::of_output::<O>,
             handler,
         }
     }
@@ -101,8 +98,8 @@ impl Declaration {
     ) -> Primitive
     where
         C: Send + Sync + 'static,
-        I: DeserializeOwned + JsonSchema,
-        O: Serialize + JsonSchema,
+        I: DeserializeOwned + JsonSchema + 'static,
+        O: Serialize + JsonSchema + 'static,
         F: Future<Output = Result<O>> + Send + 'static,
     {
         let client = client.clone();
@@ -112,7 +109,7 @@ impl Declaration {
     /// As [`runs`](Self::runs), for a function that never waits.
     pub fn computes<I, O>(self, function: impl Fn(&Call, I) -> Result<O> + Send + Sync + 'static) -> Primitive
     where
-        I: DeserializeOwned + JsonSchema,
+        I: DeserializeOwned + JsonSchema + 'static,
         O: Serialize + JsonSchema + Send + 'static,
     {
         self.runs(move |call, input| std::future::ready(function(&call, input)))
@@ -149,11 +146,11 @@ impl Primitive {
     }
 
     pub fn input(&self) -> &Shape {
-        self.input.0.get_or_init(self.input.1)
+        (self.input)()
     }
 
     pub fn output(&self) -> &Shape {
-        self.output.0.get_or_init(self.output.1)
+        (self.output)()
     }
 
     /// The fields that go in the trailing map.

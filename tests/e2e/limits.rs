@@ -1,7 +1,7 @@
 //! Input past a limit is refused by name, and large ordinary input is not, both under caps on memory and time.
 
 use khost_sim::{Options, Stub};
-use tokio::io::{AsyncReadExt};
+use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 
 use crate::support::{Operator, Outcome, Site};
@@ -121,9 +121,14 @@ async fn too_many_values_in_yaml_are_refused() {
 #[tokio::test]
 async fn every_reader_of_yaml_stops_aliases_and_deep_nesting() {
     let me = Operator::new();
-    for (text, phrase) in [(alias_bomb(), "aliases expand past the limit"), (nested("[", "]", 101), TOO_DEEP)] {
+    for (text, phrase) in [(alias_bomb(), "aliases expand past the limit"), (nested("[", "]", 101), TOO_DEEP)]
+    {
         with_params(&me, "p.yaml", &text).await.fails(&[phrase]);
-        for call in [r#"from_yaml(read_file("p.yaml"))"#, r#"read_manifests(["p.yaml"])"#, r#"kubectl_get("p.yaml", "Node", "a")"#] {
+        for call in [
+            r#"from_yaml(read_file("p.yaml"))"#,
+            r#"read_manifests(["p.yaml"])"#,
+            r#"kubectl_get("p.yaml", "Node", "a")"#,
+        ] {
             run(&me, "a.rhai", call).await.fails(&[phrase]);
         }
     }
@@ -138,10 +143,22 @@ async fn values_that_leave_a_script_have_limits() {
         ("a.lua", "local t = {}; t[1] = t; to_json(t)", "contains itself"),
         ("a.lua", "local t = 1; for _ = 1, 129 do t = { t } end; to_json(t)", "more than 128 deep"),
         ("a.rhai", "let t = 1; for n in 0..129 { t = [t]; } to_json(t)", "more than 128 deep"),
-        ("a.lua", "local t = { ('x'):rep(999):byte(1, -1) }; for _ = 1, 60 do t = { t, t } end; to_json(t)", TOO_MANY),
+        (
+            "a.lua",
+            "local t = { ('x'):rep(999):byte(1, -1) }; for _ = 1, 60 do t = { t, t } end; to_json(t)",
+            TOO_MANY,
+        ),
         ("a.rhai", "let t = []; t.pad(2000000, 1); to_json(t)", TOO_MANY),
-        ("a.lua", "local t = ('x'):rep(1 << 20); for _ = 1, 60 do t = { t, t } end; to_json(t)", "limit of 256 MiB"),
-        ("a.rhai", r#"let s = "x"; for n in 0..20 { s += s; } let t = []; t.pad(9999, s); to_json(t)"#, "limit of 256 MiB"),
+        (
+            "a.lua",
+            "local t = ('x'):rep(1 << 20); for _ = 1, 60 do t = { t, t } end; to_json(t)",
+            "limit of 256 MiB",
+        ),
+        (
+            "a.rhai",
+            r#"let s = "x"; for n in 0..20 { s += s; } let t = []; t.pad(9999, s); to_json(t)"#,
+            "limit of 256 MiB",
+        ),
     ] {
         run(&me, name, script).await.fails(&[phrase]);
     }
@@ -151,8 +168,14 @@ async fn values_that_leave_a_script_have_limits() {
 async fn templates_folders_and_archives_have_limits() {
     let me = Operator::new();
     for (template, phrase) in [
-        ("{% for a in range(99999) %}{% for b in range(99999) %}x{% endfor %}{% endfor %}", "limit of 2000000 steps"),
-        ("{% set n = namespace(s='x') %}{% for a in range(60) %}{% set n.s = n.s ~ n.s %}{% endfor %}", "limit of 2000000 steps"),
+        (
+            "{% for a in range(99999) %}{% for b in range(99999) %}x{% endfor %}{% endfor %}",
+            "limit of 2000000 steps",
+        ),
+        (
+            "{% set n = namespace(s='x') %}{% for a in range(60) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
+            "limit of 2000000 steps",
+        ),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion limit"),
         (&format!("{{{{ 1{} }}}}", "+1".repeat(200_000)), "limit of 16 KiB"),
         (&format!("{{{{ 1{} }}}}", "+1".repeat(8_000)), "expected an object"),
@@ -173,7 +196,11 @@ async fn captured_output_has_a_limit() {
     let stdout = "x".repeat(64 * MIB + 1);
     let stub = Stub { command: "flood".into(), host: None, stdout, stderr: String::new(), status: 0 };
     let site = Site::with(Options { stubs: vec![stub], ..Options::default() }).await;
-    for call in [r#"local_exec("cat /dev/zero")"#, r#"local_exec("cat /dev/zero >&2")"#, r#"ssh_exec("root@192.0.2.10", "flood")"#] {
+    for call in [
+        r#"local_exec("cat /dev/zero")"#,
+        r#"local_exec("cat /dev/zero >&2")"#,
+        r#"ssh_exec("root@192.0.2.10", "flood")"#,
+    ] {
         run(&site, "a.rhai", call).await.fails(&[TOO_LARGE]);
     }
 }

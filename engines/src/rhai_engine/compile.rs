@@ -60,7 +60,8 @@ pub fn bare_engine() -> Engine {
     engine
 }
 
-pub fn compile(source: &Source, lines_taken: usize, role: Role) -> Result<(Program, Outline)> {
+/// The line numbers that a file gets, after those that others have taken.
+pub fn lines_for(source: &Source, lines_taken: usize) -> Result<Range<usize>> {
     // The first line is left to calls that khost makes itself.
     let first_line = lines_taken.max(2);
     let lines = first_line..first_line + source.text.split('\n').count();
@@ -71,6 +72,11 @@ pub fn compile(source: &Source, lines_taken: usize, role: Role) -> Result<(Progr
         ))
         .remedy("move data into files, and read those with read_file"));
     }
+    Ok(lines)
+}
+
+pub fn compile(source: &Source, lines: Range<usize>, role: Role) -> Result<(Program, Outline)> {
+    let first_line = lines.start;
     let tree = parse(&["\n".repeat(first_line - 1).as_str(), source.text.trim_end()].concat(), role)
         .map_err(|error| source.blame(syntax_error(error.err_type()), local(error.position(), first_line)))?;
     let outline = outline::of(&tree, first_line);

@@ -20,7 +20,7 @@ use rhai::{
     Scope, StmtBlock,
 };
 
-pub use compile::{Program, as_statement, compile, is_unfinished};
+pub use compile::{Program, as_statement, compile, is_unfinished, lines_for};
 pub use standard::{standard_counts, standard_names};
 
 use crate::library::{Code, File};

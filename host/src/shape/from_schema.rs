@@ -1,25 +1,51 @@
 //! Shapes from Rust types, by way of the JSON Schema that `schemars` derives.
 
+use std::any::TypeId;
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
 use schemars::JsonSchema;
-use schemars::generate::SchemaSettings;
+use schemars::generate::{SchemaGenerator, SchemaSettings};
 
 use super::{Field, Shape};
 use crate::Value;
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Side {
+    Input,
+    Output,
+}
+
 impl Shape {
-    pub fn of_input<T: JsonSchema>() -> Self {
-        Self::of::<T>(SchemaSettings::draft2020_12().for_deserialize())
+    pub fn of_input<T: JsonSchema + 'static>() -> &'static Self {
+        Self::of::<T>(Side::Input)
     }
 
-    pub fn of_output<T: JsonSchema>() -> Self {
-        Self::of::<T>(SchemaSettings::draft2020_12().for_serialize())
+    pub fn of_output<T: JsonSchema + 'static>() -> &'static Self {
+        Self::of::<T>(Side::Output)
     }
 
-    fn of<T: JsonSchema>(mut settings: SchemaSettings) -> Self {
-        // Only a type that contains itself stays a reference, and is read as `Any`.
-        settings.inline_subschemas = true;
-        read(settings.into_generator().into_root_schema_for::<T>().as_value())
+    /// Built at first use and then kept, since building a shape costs far more than checking a value against it.
+    fn of<T: JsonSchema + 'static>(side: Side) -> &'static Self {
+        slot(TypeId::of::<T>(), side)
+            .get_or_init(|| read(generator(side).into_root_schema_for::<T>().as_value()))
     }
+}
+
+fn slot(of: TypeId, side: Side) -> &'static OnceLock<Shape> {
+    static SLOTS: Mutex<BTreeMap<(TypeId, Side), &OnceLock<Shape>>> = Mutex::new(BTreeMap::new());
+    SLOTS.lock().entry((of, side)).or_insert_with(|| Box::leak(Box::default()))
+}
+
+fn generator(side: Side) -> SchemaGenerator {
+    let mut settings = match side {
+        Side::Input => SchemaSettings::draft2020_12().for_deserialize(),
+        Side::Output => SchemaSettings::draft2020_12().for_serialize(),
+    };
+    // Only a type that contains itself stays a reference, and is read as `Any`.
+    settings.inline_subschemas = true;
+    settings.into_generator()
 }
 
 fn read(schema: &Value) -> Shape {

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::LazyLock;
 
 use khost_host::shape::Shape;
 use khost_host::{Error, Result, Seconds, Value};
@@ -82,7 +81,6 @@ impl fmt::Display for Host {
 
 impl<'de> Deserialize<'de> for Host {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        static SHAPE: LazyLock<Shape> = LazyLock::new(Shape::of_input::<HostSpec>);
         let mut value = Value::deserialize(deserializer)?;
         if let Some(address) = value.as_str() {
             return Ok(Self(HostSpec::new(address)));
@@ -93,7 +91,8 @@ impl<'de> Deserialize<'de> for Host {
             return Ok(Self(spec));
         }
         // Only now is it known to be a host map, whose keys are fixed.
-        Error::unless_empty("host", &SHAPE.conform(&mut value).problems).map_err(de::Error::custom)?;
+        Error::unless_empty("host", &Shape::of_input::<HostSpec>().conform(&mut value).problems)
+            .map_err(de::Error::custom)?;
         HostSpec::deserialize(value).map(Self).map_err(de::Error::custom)
     }
 }
