@@ -44,7 +44,9 @@ impl Origin {
 
 pub fn language_of(path: &Path) -> Option<Language> {
     let extension = path.extension()?;
-    [Language::Rhai, Language::Lua].into_iter().find(|language| extension == language.extension())
+    [Language::Rhai, Language::Lua]
+        .into_iter()
+        .find(|language| extension.eq_ignore_ascii_case(language.extension()))
 }
 
 pub struct Source {

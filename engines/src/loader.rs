@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use khost_host::{Error, Result, files};
+use khost_host::{Error, Result, files, no_break_space};
 
 use crate::library::{Code, File, Library, Origin, Role, Source, language_of};
 use crate::locate::locate;
@@ -105,8 +105,7 @@ impl<'a> Loader<'a> {
             return Err(Error::invalid(format!("{name} is over the limit of {limit} MiB for a script"))
                 .remedy("move data into files, and read those with read_file"));
         }
-        // Text that spans lines must not depend on the editor that saved it.
-        let mut text = text.replace("\r\n", "\n");
+        let mut text = files::with_plain_line_ends(text);
         if text.starts_with("#!") {
             text.replace_range(..2, if language == Language::Rhai { "//" } else { "--" });
         }
@@ -159,12 +158,16 @@ impl Unlinked {
 }
 
 fn compile(library: &Library, Text { origin, source, lines }: Text, role: Role) -> Result<Unlinked> {
-    let (code, outline) = match lines {
+    let compiled = match lines {
         Some(lines) => {
             rhai_engine::compile(&source, lines, role).map(|(code, outline)| (Code::Rhai(code), outline))
         }
         None => lua_engine::compile(&source, role).map(|(code, outline)| (Code::Lua(code), outline)),
-    }?;
+    };
+    let (code, outline) = compiled.map_err(|error| {
+        let line = error.trace.first().map_or(0, |place| place.line);
+        Error { remedy: error.remedy.clone().or_else(|| no_break_space(&source.text, line)), ..error }
+    })?;
     let file = File { origin, source, code, outline, imports: BTreeMap::new() };
     let paths = file.outline.imports.iter().filter_map(|import| import.path.as_ref());
     let targets =

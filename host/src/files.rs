@@ -22,6 +22,11 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
     }
 }
 
+/// Text that spans lines must not depend on the editor that saved it.
+pub fn with_plain_line_ends(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
 fn unreadable(name: impl Display, cause: impl Display) -> Error {
     Error::invalid(format!("cannot read {name}: {cause}"))
 }

@@ -64,5 +64,5 @@ pub use seconds::Seconds;
 pub use secrets::{Redactor, random_hex, sha256_hex};
 pub use serde_json::Value;
 pub use state::{Deployment, Identity};
-pub use suggest::{did_you_mean, nearest};
+pub use suggest::{did_you_mean, nearest, no_break_space};
 pub use unknown::Planned;

@@ -1,4 +1,4 @@
-//! Near matches for mistyped names.
+//! Hints for what was mistyped.
 
 const MOST_LISTED: usize = 12;
 
@@ -19,6 +19,12 @@ pub fn nearest<'a>(word: &str, choices: impl IntoIterator<Item = &'a str>) -> Op
         })
         .min_by_key(|(distance, _)| *distance)
         .map(|(_, choice)| choice)
+}
+
+/// A remedy for a syntax error in this line. Text copied from a web page has such spaces, and they cannot be seen.
+pub fn no_break_space(text: &str, line: usize) -> Option<String> {
+    let with_one = text.lines().take(line).zip(1..).filter(|(line, _)| line.contains('\u{a0}'));
+    with_one.last().map(|(_, number)| format!("line {number} has a no-break space; type a plain one"))
 }
 
 /// The end of a sentence about an unknown name: the near match, or else the first choices.

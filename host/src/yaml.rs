@@ -10,7 +10,7 @@ use serde_saphyr::granit_parser::ErrorKind as ScanFailure;
 use serde_saphyr::{ExternalMessageSource, NonFiniteFloatPolicy, Spanned};
 
 use crate::files::MAX_TEXT_BYTES;
-use crate::{Error, Result, Value};
+use crate::{Error, Result, Value, no_break_space};
 
 /// The deepest nesting of lists and maps.
 pub const MAX_DEPTH: usize = 100;
@@ -194,9 +194,7 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Error {
         _ => "this is not valid YAML".to_owned(),
     };
     let Some(place) = error.location() else { return Error::invalid(cause) };
-    // Text copied from a web page has these, and they cannot be seen.
-    let invisible = text.lines().take(place.line() as usize).position(|line| line.contains('\u{a0}'));
-    let remedy = invisible.map(|index| format!("line {} has a no-break space; type a plain one", index + 1));
+    let remedy = no_break_space(text, place.line() as usize);
     Error { remedy, ..error_at(place.line(), place.column(), &cause) }
 }
 

@@ -8,9 +8,9 @@ use khost_host::state::{Invocation, stored_of_flow};
 use khost_host::{Dispatcher, Env, Error, Frontend, Identity, Mode, Registry, Result, RunOptions, Value};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::bundle;
 use crate::cli::RunArgs;
 use crate::world::World;
+use crate::{bundle, terminal};
 
 pub struct Job {
     pub script: Script,
@@ -31,6 +31,10 @@ impl Job {
         script.check(&registry)?;
         let spec = declared_params(&script, &registry, &world.env).await?;
         let mut given = Given::load(&arguments.files, &arguments.sets, spec.as_ref(), &world.env)?;
+        given
+            .empty_files
+            .iter()
+            .for_each(|name| terminal::note(format!("warning: {name} is empty, and sets no parameter")));
         khost_host::merge(&mut given.value, arguments.values.clone().into());
         let files = arguments.files.iter().filter_map(|file| std::path::absolute(file).ok()).collect();
         let source = match script.origin() {

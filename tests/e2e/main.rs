@@ -16,6 +16,7 @@ mod operators;
 mod real_programs;
 mod repl;
 mod rke2;
+mod saved_files;
 mod ssh_k3s;
 mod state;
 mod support;

@@ -15,16 +15,22 @@ use crate::{Env, Error, Result, Value, files, merge};
 pub struct Given {
     /// A map, with paths resolved and no defaults.
     pub value: Value,
+    /// The files that hold nothing at all, as after a failed export.
+    pub empty_files: Vec<String>,
 }
 
 impl Given {
     /// Later files merge over earlier ones, and `sets` over them all. The file `-` is standard input.
     pub fn load(files: &[PathBuf], sets: &[String], spec: Option<&Spec>, env: &Env) -> Result<Self> {
         let root = spec.map_or(&ANY, |spec| &spec.root);
-        let mut failures = Vec::new();
+        let (mut failures, mut empty_files) = (Vec::new(), Vec::new());
         let mut from_files = json!({});
         for path in files {
-            match load_file(path, root, env) {
+            let layer = read(path).and_then(|(name, text)| {
+                empty_files.extend(text.trim().is_empty().then(|| name.clone()));
+                parse(path, &name, &text, root, env)
+            });
+            match layer {
                 Ok(layer) => merge(&mut from_files, layer),
                 Err(error) => failures.push(error),
             }
@@ -37,31 +43,37 @@ impl Given {
             return Err(failures.remove(0));
         }
         let problems: Vec<String> = failures.into_iter().map(|error| error.message).collect();
-        Error::unless_empty("parameters", &problems).map(|()| Self { value })
+        Error::unless_empty("parameters", &problems).map(|()| Self { value, empty_files })
     }
 
     /// Takes up the `value` of an earlier run.
     pub fn from_value(value: Value) -> Self {
-        Self { value: if value.is_null() { json!({}) } else { value } }
+        Self { value: if value.is_null() { json!({}) } else { value }, empty_files: Vec::new() }
     }
 }
 
-fn load_file(path: &Path, root: &Param, env: &Env) -> Result<Value> {
-    let (name, text) = match path == Path::new("-") {
+/// A file's name in messages, and its text.
+fn read(path: &Path) -> Result<(String, String)> {
+    Ok(match path == Path::new("-") {
         true => ("standard input".to_owned(), files::read_text_from(std::io::stdin(), "standard input")?),
         false => (path.display().to_string(), files::read_text(path)?),
-    };
+    })
+}
+
+fn parse(path: &Path, name: &str, text: &str, root: &Param, env: &Env) -> Result<Value> {
     let ending = path.extension().unwrap_or_default().to_ascii_lowercase();
-    let node = match ending.to_str() {
-        Some("tfvars") => tfvars::read(&text),
-        Some("json") => read_json(&text),
-        _ => Node::read(&text),
+    let (node, quotes_all_text) = match ending.to_str() {
+        Some("tfvars") => (tfvars::read(text), true),
+        Some("json") => (read_json(text), true),
+        _ => (Node::read(text), false),
     };
     // A pipe has no folder of its own.
     let folder = path.parent().filter(|_| path.is_file()).unwrap_or(Path::new(""));
-    match node.map_err(|error| error.context(&name))? {
+    match node.map_err(|error| error.context(name))? {
         Node::Null => Ok(json!({})),
-        Node::Map(entries) => Ok(Reader { folder, env }.value(without_empty_headings(entries, root), root)),
+        Node::Map(entries) => {
+            Ok(Reader { folder, env, quotes_all_text }.value(without_empty_headings(entries, root), root))
+        }
         _ => Err(Error::invalid(format!("{name}: expected a map of parameters"))
             .remedy("write `key: value` lines; the name of a Terraform variables file must end in .tfvars")),
     }
@@ -98,6 +110,8 @@ pub(super) struct Reader<'a> {
     /// Where relative paths start from.
     pub folder: &'a Path,
     pub env: &'a Env,
+    /// Whether the format does, so that a bare `1.50` or `1e3` cannot be meant as text.
+    pub quotes_all_text: bool,
 }
 
 impl Reader<'_> {
@@ -116,6 +130,9 @@ impl Reader<'_> {
             }
             scalar if is_list_of_scalars(param) => self.value(Node::List(vec![scalar]), param),
             Node::Text(text) => self.text(text, param),
+            Node::Bare { value, .. } if self.quotes_all_text && param.takes(|shape| *shape == Shape::Any) => {
+                value
+            }
             Node::Bare { value, written } => {
                 typed(value, &written, param).unwrap_or_else(|| self.text(written, param))
             }

@@ -27,7 +27,8 @@ pub(super) fn apply(
     };
     let assign = |value: &mut Value| {
         let (slot, param) = descend(&steps(path.trim())?, value, from_files, root)?;
-        *slot = Reader { folder: Path::new(""), env }.value(node(text, param)?, param);
+        *slot =
+            Reader { folder: Path::new(""), env, quotes_all_text: false }.value(node(text, param)?, param);
         Ok(())
     };
     assign(value).map_err(|error: Error| error.context(format!("--set {path}")))

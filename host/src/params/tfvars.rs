@@ -8,7 +8,7 @@ use hcl_edit::structure::Structure;
 use hcl_edit::template::Element;
 
 use crate::yaml::{Node, REPEATED_KEY, error_at, with_deep_stack};
-use crate::{Error, Result};
+use crate::{Error, Result, files, no_break_space};
 
 /// The parser has no limit on values, and takes hundreds of bytes for each.
 const MOST_BYTES: usize = 2 << 20;
@@ -18,8 +18,7 @@ pub(super) fn read(text: &str) -> Result<Node> {
         return Err(Error::invalid(format!("it is over the limit of {} MiB for .tfvars", MOST_BYTES >> 20))
             .remedy("write it as YAML or JSON"));
     }
-    // As in YAML, the editor's line ends are not part of a value.
-    let source = Source(text.replace("\r\n", "\n") + "\n");
+    let source = Source(files::with_plain_line_ends(text) + "\n");
     with_deep_stack(|| source.body())
 }
 
@@ -27,8 +26,10 @@ struct Source(String);
 
 impl Source {
     fn body(&self) -> Result<Node> {
-        let body = hcl_edit::parser::parse_body(&self.0)
-            .map_err(|error| error_at(error.location().line(), error.location().column(), error.message()))?;
+        let body = hcl_edit::parser::parse_body(&self.0).map_err(|error| {
+            let (line, column) = (error.location().line(), error.location().column());
+            Error { remedy: no_break_space(&self.0, line), ..error_at(line, column, error.message()) }
+        })?;
         let entry = |structure: &Structure| match structure {
             Structure::Attribute(attribute) => {
                 Ok((attribute.key.as_str().to_owned(), self.node(&attribute.value)?))

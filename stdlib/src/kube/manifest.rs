@@ -83,7 +83,11 @@ impl Found {
                     }
                 }
                 Err(_) if unknown::in_text(&text) => self.incomplete = true,
-                Err(error) => self.problems.push(format!("{place}: {error}")),
+                Err(error) => {
+                    let remedy =
+                        error.remedy.as_ref().map(|remedy| format!(" ({remedy})")).unwrap_or_default();
+                    self.problems.push(format!("{place}: {error}{remedy}"));
+                }
             },
             Value::Array(items) => {
                 for (index, item) in items.into_iter().enumerate() {

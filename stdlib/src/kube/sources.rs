@@ -69,6 +69,9 @@ async fn read(
         }
     };
     let rendered = |name: String, text: Result<String>| {
+        if text.as_ref().is_ok_and(|text| text.trim().is_empty()) {
+            call.warn(format!("{name} is empty"));
+        }
         let text = if is_template || name.ends_with(".j2") {
             template::render(&name, &text?, &values)?
         } else {

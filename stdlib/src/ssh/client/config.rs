@@ -69,7 +69,8 @@ impl Config {
             )));
         }
         let mut lines = Vec::new();
-        for (index, line) in files::read_text(path)?.lines().map(str::trim).enumerate() {
+        let text = files::with_plain_line_ends(&files::read_text(path)?);
+        for (index, line) in text.lines().map(str::trim).enumerate() {
             if line.is_empty() || line.starts_with('#') {
                 continue;
             }
