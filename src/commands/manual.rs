@@ -64,6 +64,8 @@ pub async fn check(env: &Env, name: &str) -> Result<()> {
     script.check(&registry)?;
     declared_params(&script, &registry, env).await?;
     terminal::note(format!("No problems found in {}.", super::scripts::describe(script.origin())));
+    // The process ends next, and freeing the syntax trees node by node would be a tenth of its work.
+    std::mem::forget(script);
     Ok(())
 }
 

@@ -109,3 +109,15 @@ fn a_broken_import_says_why() {
         assert_eq!(trace(&Project::new(&files).error()), ["m:2", "main:1"]);
     }
 }
+
+#[test]
+fn a_broken_module_is_reported_at_each_of_its_imports() {
+    let project = Project::new(&[
+        ("main.rhai", "import \"a\" as a;\nimport \"m\" as m;"),
+        ("a.rhai", "\n\nimport \"m\" as m;"),
+        ("m.rhai", ")"),
+    ]);
+    let error = project.load().unwrap().check(&crate::support::registry()).unwrap_err();
+    let traces: Vec<_> = error.related.iter().map(trace).collect();
+    assert_eq!(traces, [["m:1", "main:2"], ["m:1", "a:3"]]);
+}
