@@ -90,6 +90,17 @@ async fn one_server_grows_to_three_and_back_with_a_kubeconfig_that_works() {
 }
 
 #[tokio::test]
+async fn shrinking_goes_on_when_the_api_was_first_reached_through_a_server_that_leaves() {
+    let lived = Lived::start("{name: c, control_plane: {count: 3}, pools: {}}").await;
+    // The third look is that of the survey under the lease.
+    lived.site.inject("fail=503,target=/readyz,host=c-server-1,nth=3,count=8");
+    run(&lived.site, "{name: c, pools: {}}").await.ok();
+    let is_detour = |it: &Value| it["host"] == "c-server-2" && it["target"] == "/api/v1/nodes/c-server-2";
+    assert!(lived.site.world().list("log").iter().any(is_detour));
+    lived.assert_intact(&["c-server-1"], 1);
+}
+
+#[tokio::test]
 async fn lost_and_wiped_nodes_are_replaced_with_no_flag() {
     let lived = Lived::start(THREE).await;
     let site = &lived.site;

@@ -213,6 +213,8 @@ fn remove_surplus(found, machines) {
     for node in found.surplus.filter(|node| node.role == "server") {
         remaining.retain(|other| other.name != node.name);
         step(`Remove ${node.name}`, || members::remove(cluster, retire, node, remaining));
+        // The API may have been reached through the server that has just gone.
+        if !cluster.planning { cluster.api = survey::api_of(cluster, remaining[0]); }
     }
     if !cluster.planning { found.cluster.api = survey::api_of(cluster, remaining[0]); }
     machines.connect.call();
