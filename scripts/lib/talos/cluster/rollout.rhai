@@ -45,7 +45,9 @@ fn mend(cluster) {
     if stale.is_empty() { return []; }
 
     let holders = survey::holders(cluster);
-    let answers = parallel(holders, |node| kubectl_ready(survey::api_of(cluster, node)).ready);
+    // One that counts as down is changed out of turn, so a few lost requests must not make it so.
+    let patience = if cluster.planning { 0 } else { 2 };
+    let answers = parallel(holders, |node| kubectl_ready(survey::api_of(cluster, node), #{ timeout: patience }).ready);
     let serving = holders.filter(|node, index| answers[index]);
     let registered = if !serving.is_empty() { objects::list(survey::api_of(cluster, serving[0])) };
     let is_down = |node| {
