@@ -28,7 +28,11 @@ fn configured_url(config: &str) -> Option<String> {
 pub async fn curl(shell: &Shell<'_>, args: &[String]) -> Ran {
     let options = Options::parse(OPTIONS, args)?;
     let url = match options.value("K") {
-        Some("-") => configured_url(&shell.read_input(u64::MAX).await?.text()?),
+        Some("-") => match shell.read_input(u64::MAX).await?.text()? {
+            // As when the connection breaks between a command and its input.
+            config if config.is_empty() => return fail(2, "curl: (2) no URL specified"),
+            config => configured_url(&config),
+        },
         _ => options.value("url").or(options.operands.first().copied()).map(String::from),
     };
     let url = url
