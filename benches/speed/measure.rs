@@ -1,17 +1,17 @@
-//! The time and memory of one command, and the table of results.
+//! The time and memory of one command, and races between several.
 
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use tokio::process::Command;
 
 use crate::support::Outcome;
+use crate::table::{Table, Target};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub struct Measured {
-    pub time: Duration,
+    pub seconds: f64,
     pub own_megabytes: f64,
     /// Of the processes that it started.
     pub child_megabytes: f64,
@@ -28,7 +28,7 @@ fn peak_megabytes(process: &str) -> f64 {
 /// The command must succeed.
 pub async fn measure(mut command: Command) -> Measured {
     let started = Instant::now();
-    let child = command.spawn().unwrap();
+    let child = command.spawn().unwrap_or_else(|cause| panic!("cannot start {command:?}: {cause}"));
     let id = child.id().unwrap().to_string();
     let mut measured = Measured::default();
     let sample = async {
@@ -45,28 +45,54 @@ pub async fn measure(mut command: Command) -> Measured {
         output = child.wait_with_output() => output.unwrap(),
         never = sample => never,
     };
-    measured.time = started.elapsed();
+    measured.seconds = started.elapsed().as_secs_f64();
     Outcome::from(output).ok();
     assert!(measured.own_megabytes > 0.0, "memory is read from /proc, which this system lacks");
     measured
 }
 
-#[derive(Default)]
-pub struct Table {
-    missed: bool,
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }
 
-impl Table {
-    pub fn row(&mut self, name: &str, value: f64, unit: &str, at_most: Option<f64>) {
-        let missed = at_most.is_some_and(|limit| value > limit);
-        self.missed |= missed;
-        let target = at_most.map_or(String::new(), |limit| {
-            format!("at most {limit}{}", if missed { ": MISSED" } else { "" })
-        });
-        println!("{name:<60} {value:>8.2} {unit:<2}  {target}");
+/// The times of several ways to do one job. They take turns, so that a change in load falls on all alike.
+#[derive(Default)]
+pub struct Race(Vec<Runner>);
+
+struct Runner {
+    name: String,
+    is_ours: bool,
+    seconds: Vec<f64>,
+}
+
+impl Race {
+    pub fn ours(&mut self, name: impl std::fmt::Display, run: &Measured) {
+        self.record(format!("khost, {name}"), true, run);
     }
 
-    pub fn status(&self) -> ExitCode {
-        if self.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    pub fn theirs(&mut self, name: &str, run: &Measured) {
+        self.record(name.to_owned(), false, run);
+    }
+
+    fn record(&mut self, name: String, is_ours: bool, run: &Measured) {
+        match self.0.iter_mut().find(|runner| runner.name == name) {
+            Some(runner) => runner.seconds.push(run.seconds),
+            None => self.0.push(Runner { name, is_ours, seconds: vec![run.seconds] }),
+        }
+    }
+
+    /// Holds khost's slowest way against the fastest peer.
+    pub fn report(self, table: &mut Table, times_faster: f64) {
+        let (mut ours, mut theirs) = (0.0_f64, f64::INFINITY);
+        for Runner { name, is_ours, seconds } in self.0 {
+            let seconds = median(seconds);
+            table.row(&name, seconds, "s", Target::None);
+            match is_ours {
+                true => ours = ours.max(seconds),
+                false => theirs = theirs.min(seconds),
+            }
+        }
+        table.row("the fastest peer over khost's slowest", theirs / ours, "x", Target::AtLeast(times_faster));
     }
 }

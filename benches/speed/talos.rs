@@ -4,15 +4,16 @@ use std::time::Instant;
 
 use khost_sim::{Delay, Latency};
 
-use crate::measure::{Table, measure};
+use crate::measure::measure;
+use crate::script::with_programs;
 use crate::support::{Operator, Outcome, Site};
+use crate::table::{Table, Target};
 
 const NODES: usize = 100;
 
 /// Both make each node's config from existing secrets and a patch of its own, and write it to a file.
 pub async fn configs(table: &mut Table) {
-    let mut me = Operator::new();
-    me.env.insert("PATH".into(), std::env::var("PATH").unwrap());
+    let me = with_programs(Operator::new());
     let talosctl = async |arguments: &str| {
         Outcome::from(
             me.program("talosctl").args(arguments.split(' ')).output().await.expect("talosctl is on PATH"),
@@ -40,18 +41,15 @@ pub async fn configs(table: &mut Table) {
             patches: [`{"machine": {"network": {"hostname": "node-${node}"}}}`],
         })));"#;
     me.write("configs.rhai", script.replace("NODES", &NODES.to_string()));
-    let ours = measure(me.command("run configs.rhai")).await.time.as_secs_f64();
+    let ours = measure(me.command("run configs.rhai")).await.seconds;
     assert!(me.read("ours-99.yaml").contains("node-99"));
-    table.row("talos configs for 100 nodes: time", ours, "s", None);
-    table.row(
-        &format!("talos configs for 100 nodes: against talosctl's {theirs:.1} s"),
-        ours / theirs,
-        "x",
-        Some(0.1),
-    );
+    table.row("talosctl", theirs, "s", Target::None);
+    table.row("khost", ours, "s", Target::None);
+    table.row("talosctl over khost", theirs / ours, "x", Target::AtLeast(10.0));
 }
 
 /// The image exists already. The other control planes join while the cloud controller, and then DNS, start.
+/// A node turns Ready while those pods start.
 pub async fn cluster(table: &mut Table) {
     let site = Site::start().await;
     site.eval(
@@ -63,22 +61,15 @@ pub async fn cluster(table: &mut Table) {
     site.sim.configure(|options| options.latency = latency.clone());
     let order =
         [Delay::ApiRoundTrip, Delay::ApiRoundTrip, Delay::CreateServer, Delay::Attach, Delay::PowerOn];
-    let start = [
-        Delay::Boot,
-        Delay::ServerStart,
-        Delay::AgentJoin,
-        Delay::NodeReady,
-        Delay::PodStart,
-        Delay::PodStart,
-    ];
+    let start = [Delay::Boot, Delay::ServerStart, Delay::AgentJoin, Delay::PodStart, Delay::PodStart];
     let floor: f64 = order.into_iter().chain(start).map(|delay| latency.of(delay).as_secs_f64()).sum();
 
     site.write(
         "p.yaml",
         "{cluster_name: c, datacenter_name: fsn1, talos_version: v1.12.6, control_plane_count: 3, control_plane_server_type: cx23, worker_count: 3}",
     );
-    let seconds = measure(site.command("run hetzner_talos.rhai -f p.yaml")).await.time.as_secs_f64();
+    let seconds = measure(site.command("run hetzner_talos.rhai -f p.yaml")).await.seconds;
     assert_eq!(site.world().cluster()["etcd_members"].as_array().unwrap().len(), 3);
-    table.row("talos 3+3: time", seconds, "s", None);
-    table.row(&format!("talos 3+3: against the floor of {floor:.1} s"), seconds / floor, "x", Some(1.15));
+    table.row("time", seconds, "s", Target::None);
+    table.row(&format!("over the floor of {floor:.1} s"), seconds / floor, "x", Target::AtMost(1.15));
 }

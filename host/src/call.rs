@@ -13,6 +13,8 @@ use crate::{
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// A crowd of waits looks about this often in all.
+const PAUSE_PER_WAIT: Duration = Duration::from_millis(2);
 /// How long a look that began before the deadline may go on after it.
 const LAST_LOOK: Duration = Duration::from_secs(10);
 
@@ -158,6 +160,7 @@ impl Call {
         let start = Instant::now();
         let deadline = start + timeout.0;
         let mut last_seen = "no answer".to_owned();
+        let crowd = self.dispatcher.waiting.clone();
         while let Ok(progress) = timeout_at(deadline + LAST_LOOK, look()).await {
             match progress? {
                 Progress::Done(value) => return Ok(value),
@@ -173,10 +176,27 @@ impl Call {
             if Instant::now() >= deadline {
                 break;
             }
-            // Pausing for a share of the time spent keeps the overshoot to that share, at any time scale.
-            let pause = (start.elapsed() / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            let pause = pause(start.elapsed(), Arc::strong_count(&crowd) - 1);
             sleep_until(deadline.min(Instant::now() + pause)).await;
         }
         Err(Error::timeout(format!("gave up after {timeout} waiting for {what}; last seen: {last_seen}")))
+    }
+}
+
+/// Pausing for a share of the time spent keeps the overshoot to that share, at any time scale. It is a fiftieth
+/// for a few waits, and up to a fifth for a crowd, whose looks would otherwise slow each other down.
+fn pause(spent: Duration, waits: usize) -> Duration {
+    PAUSE_PER_WAIT.mul_f64(waits as f64).clamp(spent / 50, spent / 5).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crowd_of_waits_pauses_longer_than_a_few() {
+        let millis = |spent, waits| pause(Duration::from_secs(spent), waits).as_millis();
+        assert_eq!([millis(0, 500), millis(10, 3), millis(10, 500), millis(1, 500)], [20, 200, 1000, 200]);
+        assert_eq!(millis(3600, 1), 2000);
     }
 }

@@ -51,6 +51,8 @@ pub struct Dispatcher {
     pub(crate) declared: Mutex<HashSet<(String, String)>>,
     pub(crate) on_exit: Mutex<Vec<BoxFuture<'static, ()>>>,
     pub(crate) reader: Reader,
+    /// Each wait holds a copy, and so they are counted.
+    pub(crate) waiting: Arc<()>,
     frontend: Arc<dyn Frontend>,
     redactor: Arc<Redactor>,
     deployment: OnceCell<Deployment>,
@@ -68,6 +70,7 @@ impl Dispatcher {
         }
         Arc::new_cyclic(|this| Self {
             reader: Reader(this.clone()),
+            waiting: Arc::default(),
             registry,
             options,
             report: Mutex::default(),

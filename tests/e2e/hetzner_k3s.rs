@@ -209,6 +209,22 @@ async fn bad_input_is_named_and_creates_nothing() {
 }
 
 #[tokio::test]
+async fn only_the_hard_limit_on_open_files_bounds_a_cluster() {
+    let site = Site::start().await;
+    let under = async |limit: &str, workers: usize| -> Outcome {
+        let khost = format!("ulimit {limit}; exec \"$0\" run hetzner_k3s.rhai --set pools.w.count={workers}");
+        site.program("/bin/sh")
+            .args(["-ec", &khost, env!("CARGO_BIN_EXE_khost")])
+            .output()
+            .await
+            .unwrap()
+            .into()
+    };
+    site.untouched(under("-n 200", 90)).await.fails(&["91 nodes need 219 open files", "allows 200"]);
+    under("-Sn 20", 3).await.ok();
+}
+
+#[tokio::test]
 async fn a_missing_or_read_only_token_is_named_and_creates_nothing() {
     let mut site = Site::start().await;
     site.operator.env.insert("HCLOUD_TOKEN".into(), site.sim.tokens(ProjectId::Main).read_only);

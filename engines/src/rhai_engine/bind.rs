@@ -18,6 +18,8 @@ use crate::run::{Run, stack_is_low, too_deep_calls};
 
 /// Bounds the memory that suggestions take.
 const MOST_KEYS: usize = 2000;
+/// Looking for Ctrl-C takes locks, which cost more than an operation.
+const OPERATIONS_PER_LOOK: u64 = 64;
 
 /// What the functions of one engine share.
 pub struct Host {
@@ -143,9 +145,12 @@ fn register_hooks(engine: &mut Engine, host: &Arc<Host>) {
     engine
         .on_print(move |text| printer.emit(Event::Print(text.to_owned())))
         .on_debug(move |text, _, _| debugger.emit(Event::Log(text.to_owned())))
-        .on_progress(move |_| {
-            let reason =
-                if stack_is_low() { Some(too_deep_calls()) } else { watcher.check_cancelled().err() };
+        .on_progress(move |operations| {
+            let reason = match stack_is_low() {
+                true => Some(too_deep_calls()),
+                false if operations % OPERATIONS_PER_LOOK == 0 => watcher.check_cancelled().err(),
+                false => None,
+            };
             reason.map(|error| Dynamic::from(Caught(error.into())))
         });
 

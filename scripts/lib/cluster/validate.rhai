@@ -9,9 +9,12 @@ const SET_BY_KHOST = [
 ];
 const LABEL_NAME = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
 const LABEL_PREFIX = "([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?";
+// The connections to a cloud's API, and khost's own files.
+const OTHER_OPEN_FILES = 128;
 
 fn cluster(p, spec, node_count) {
-    let problems = spec.problems + version(spec) + ranges(spec, node_count) + registries(spec.registries);
+    let problems = spec.problems + version(spec) + ranges(spec, node_count) + open_files(spec, node_count)
+        + registries(spec.registries);
     for role in ["server", "agent"] {
         problems += settings(spec, role, `${role}_config`, p[`${role}_config`], p.allow_unknown_config);
     }
@@ -87,6 +90,14 @@ private fn ranges(spec, node_count) {
     if pods == () || pods.version != 4 { return []; }
     let room = if pods.prefix > 24 { 0 } else { 1 << (24 - pods.prefix) };
     if room >= node_count { [] } else { [`cluster_cidr: ${pods.cidr} has a /24 for ${room} nodes, and there are ${node_count}`] }
+}
+
+// Each node holds a connection, and a local file too while a release is uploaded to it.
+private fn open_files(spec, node_count) {
+    let needed = node_count * if spec.airgap == () { 1 } else { 2 } + global::OTHER_OPEN_FILES;
+    let limit = open_files_limit() ?? needed;
+    if limit >= needed { return []; }
+    [`${node_count} nodes need ${needed} open files, and this machine allows ${limit}; raise the hard limit that "ulimit -Hn" shows`]
 }
 
 private fn version(spec) {

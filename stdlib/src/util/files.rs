@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use khost_host::{Action, Call, Change, Error, Primitive, Registry, Result, files, unknown};
 use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -40,6 +41,14 @@ struct LocalFiles {
 }
 
 pub(super) fn register(registry: &mut Registry) {
+    registry.add(
+        Primitive::pure(
+            "open_files_limit",
+            "How many files and connections khost may have open, if there is a limit.",
+        )
+        .example("open_files_limit()")
+        .computes(|_, super::Nothing {}| Ok(getrlimit(Resource::Nofile).current)),
+    );
     let local = Arc::new(LocalFiles::default());
     registry.add(
         Primitive::read("read_file", "The text of a local file.")

@@ -120,8 +120,11 @@ impl Node {
             return Outcome { status: None, stdout: String::new(), stderr: format!("{} is off", self.name) };
         };
         let mut command = Command::new("nsenter");
-        command.args(["--all", "--target", &init, "env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin"]);
-        command.args(["sh", "-ec", script]).output().unwrap().into()
+        // A node that shuts down stops all its processes. nsenter would stop with its child and never reap it,
+        // which keeps the node from ending, so `timeout` is the parent.
+        command.args(["--no-fork", "--all", "--target", &init]);
+        command.args(["env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin"]);
+        command.args(["timeout", "--signal=KILL", "300", "sh", "-ec", script]).output().unwrap().into()
     }
 
     #[track_caller]

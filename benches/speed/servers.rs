@@ -1,0 +1,89 @@
+//! Servers from order to running, on the simulator's Hetzner API.
+
+use khost_sim::Options;
+use tokio::process::Command;
+use tokio::task::JoinHandle;
+
+use crate::line::Line;
+use crate::measure::{Measured, Race, measure};
+use crate::script::{Interface, Script, shell, with_programs};
+use crate::support::{Operator, Site};
+use crate::table::{Table, Target};
+
+pub const DEFAULTS: &str = "50 servers, peers as they come, 30 ms";
+const SERVERS: usize = 50;
+
+pub const ORDER: Script = Script {
+    rhai: r#"parallel(0..size, |n| create_server(#{ name: `s${n}`, server_type: "cx23", image: "ubuntu-24.04", location: "fsn1" }));"#,
+    lua: r#"
+        local names = {}
+        for n = 1, size do names[n] = "s" .. n end
+        parallel(names, function(name)
+          return create_server { name = name, server_type = "cx23", image = "ubuntu-24.04", location = "fsn1" }
+        end)"#,
+};
+const PLAYBOOK: &str = r#"
+- hosts: all
+  connection: local
+  gather_facts: false
+  vars: { ansible_python_interpreter: "{{ ansible_playbook_python }}" }
+  tasks:
+    - hetzner.hcloud.server: { name: "{{ inventory_hostname }}", server_type: cx23, image: ubuntu-24.04, location: fsn1 }
+"#;
+
+fn ansible(me: &Operator, settings: &str) -> Command {
+    me.write("play.yaml", PLAYBOOK);
+    shell(me, &format!("{settings} ansible-playbook -i 's[1:{SERVERS}],' play.yaml"))
+}
+
+/// `separator` is the shell's, between the commands.
+fn hcloud(me: &Operator, separator: char) -> Command {
+    let create = "hcloud server create --name s$n --type cx23 --image ubuntu-24.04 --location fsn1";
+    shell(me, &format!("for n in $(seq {SERVERS}); do {create} {separator} done; wait"))
+}
+
+/// Gives the number of requests too.
+async fn order(line: Line, command: impl FnOnce(&Operator) -> Command) -> (Measured, f64) {
+    let Site { sim, operator } =
+        Site::with(Options { latency: line.realistic(), ..Options::default() }).await;
+    let site = Site { sim, operator: with_programs(operator) };
+    let run = measure(command(&site)).await;
+    let world = site.world();
+    assert_eq!(world.list("servers").iter().filter(|server| server["status"] == "running").count(), SERVERS);
+    (run, crate::k3s::requests(&world).count() as f64)
+}
+
+pub async fn race_parallel(table: &mut Table, line: Line) {
+    let (mut race, mut most) = (Race::default(), 0.0_f64);
+    for interface in Interface::ALL {
+        let (run, requests) = order(line, |me| ORDER.command(me, interface, SERVERS)).await;
+        race.ours(interface, &run);
+        most = most.max(requests);
+    }
+    let settings = format!("ANSIBLE_FORKS={SERVERS} ANSIBLE_PIPELINING=1");
+    let peers = [
+        ("Ansible", order(line, |me| ansible(me, &settings)).await),
+        ("hcloud", order(line, |me| hcloud(me, '&')).await),
+    ];
+    peers.iter().for_each(|(name, (run, _))| race.theirs(name, run));
+    race.report(table, 1.0);
+    table.row("khost's requests", most, "", Target::None);
+    for (name, (_, requests)) in peers {
+        table.row(&format!("over the {requests} of {name}"), most / requests, "x", Target::AtMost(0.5));
+    }
+}
+
+pub async fn one_at_a_time() -> Measured {
+    order(Line::Distant, |me| hcloud(me, ';')).await.0
+}
+
+pub async fn race_defaults(table: &mut Table, one_at_a_time: JoinHandle<Measured>) {
+    let mut race = Race::default();
+    race.ours(
+        Interface::Rhai,
+        &order(Line::Distant, |me| ORDER.command(me, Interface::Rhai, SERVERS)).await.0,
+    );
+    race.theirs("Ansible, 5 forks", &order(Line::Distant, |me| ansible(me, "")).await.0);
+    race.theirs("hcloud, one at a time", &one_at_a_time.await.unwrap());
+    race.report(table, 2.0);
+}
