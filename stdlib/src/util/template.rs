@@ -2,6 +2,7 @@
 
 use data_encoding::BASE64;
 use khost_host::{Error, Primitive, Registry, Result, yaml};
+use minijinja::machinery::{Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, Serde, ValueKind};
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value};
@@ -56,13 +57,17 @@ pub fn render(name: &str, text: &str, values: &impl Serialize) -> Result<String>
     })
 }
 
+/// Up to the first mistake, which rendering reports.
 fn longest_tag(text: &str) -> usize {
-    let length = |(open, close): (&str, &str)| {
-        // What follows the last closer is in no tag.
-        let (tagged, _) = text.rsplit_once(close)?;
-        tagged.split(close).filter_map(|piece| Some(piece.rsplit_once(open)?.1.len())).max()
-    };
-    [("{{", "}}"), ("{%", "%}")].into_iter().filter_map(length).max().unwrap_or(0)
+    let (mut start, mut longest) = (0, 0);
+    for (token, span) in tokenize(text, false, SyntaxConfig::default()).map_while(Result::ok) {
+        match token {
+            Token::VariableStart | Token::BlockStart => start = span.start_offset,
+            Token::TemplateData(_) => {}
+            _ => longest = longest.max(span.end_offset - start),
+        }
+    }
+    longest as usize
 }
 
 /// An error in a filter points at the filter, while the mistake is usually in what comes before it.
@@ -124,4 +129,18 @@ fn quote(value: Value) -> Result<String, minijinja::Error> {
         _ => vec![value],
     };
     words.iter().map(word).collect::<Result<Vec<_>, _>>().map(shell_quote)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tag_is_measured_as_the_lexer_sees_it() {
+        let sum = "+1".repeat(LONGEST_TAG);
+        let hidden = render("t", &[r#"{{ {"a":{"b":1}}.a.b"#, &sum, "}}"].concat(), &());
+        assert!(hidden.unwrap_err().message.contains("over the limit"));
+        let text = ["{{ ", &sum, " }}"].concat();
+        assert_eq!(render("t", &["{% raw %}", &text, "{% endraw %}"].concat(), &()).unwrap(), text);
+    }
 }
