@@ -10,9 +10,9 @@ use khost_host::{
 };
 use tokio::runtime::Handle;
 
-use crate::library::{File, Library, Origin};
+use crate::library::{File, Library, Origin, language_of};
 use crate::run::{Interpreter, Run, not_data, on_script_stack, on_script_thread};
-use crate::{Bundle, Language, check};
+use crate::{Bundle, Language, check, rhai_engine};
 
 #[derive(Clone)]
 pub struct Script {
@@ -33,6 +33,9 @@ impl Script {
 
     fn open(origin: Origin, bundle: &Bundle) -> Result<Self> {
         let library = Library::new(bundle, origin.path().parent().unwrap_or(Path::new("")));
+        if language_of(origin.path()) == Some(Language::Rhai) {
+            rhai_engine::warm_up();
+        }
         let main = on_script_stack(|| library.load(origin))?;
         Ok(Self { library, main })
     }

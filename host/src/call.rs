@@ -183,10 +183,10 @@ impl Call {
     }
 }
 
-/// Pausing for a share of the time spent keeps the overshoot to that share, at any time scale. It is a fiftieth
+/// Pausing for a share of the time spent keeps the overshoot to that share, at any time scale. It is a twentieth
 /// for a few waits, and up to a fifth for a crowd, whose looks would otherwise slow each other down.
 fn pause(spent: Duration, waits: usize) -> Duration {
-    PAUSE_PER_WAIT.mul_f64(waits as f64).clamp(spent / 50, spent / 5).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+    PAUSE_PER_WAIT.mul_f64(waits as f64).clamp(spent / 20, spent / 5).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
 }
 
 #[cfg(test)]
@@ -196,7 +196,7 @@ mod tests {
     #[test]
     fn a_crowd_of_waits_pauses_longer_than_a_few() {
         let millis = |spent, waits| pause(Duration::from_secs(spent), waits).as_millis();
-        assert_eq!([millis(0, 500), millis(10, 3), millis(10, 500), millis(1, 500)], [20, 200, 1000, 200]);
+        assert_eq!([millis(0, 500), millis(10, 3), millis(10, 500), millis(1, 500)], [20, 500, 1000, 200]);
         assert_eq!(millis(3600, 1), 2000);
     }
 }

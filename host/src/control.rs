@@ -114,6 +114,11 @@ pub fn within_step<T>(step: Option<SpanId>, work: impl FnOnce() -> T) -> T {
     STEP.sync_scope(step, work)
 }
 
+/// Keeps work inside the current step, wherever it is polled.
+pub fn in_current_step<F: Future>(work: F) -> impl Future<Output = F::Output> {
+    STEP.scope(current_step(), work)
+}
+
 fn read_options<T: DeserializeOwned + JsonSchema + 'static>(function: &str, given: Value) -> Result<T> {
     let mut given = if given.is_null() { serde_json::json!({}) } else { given };
     Error::unless_empty(function, &Shape::of_input::<T>().conform(&mut given).problems)?;

@@ -61,8 +61,8 @@ pub async fn check(env: &Env, name: &str) -> Result<()> {
         true => script.tests().and_then(|_| testing::registry(env, None))?,
         false => khost_stdlib::registry(env)?,
     });
-    script.check(&registry)?;
-    declared_params(&script, &registry, env).await?;
+    // The first has a thread of its own, and is still at work when the check gives its verdict.
+    tokio::try_join!(biased; declared_params(&script, &registry, env), async { script.check(&registry) })?;
     terminal::note(format!("No problems found in {}.", super::scripts::describe(script.origin())));
     // The process ends next, and freeing the syntax trees node by node would be a tenth of its work.
     std::mem::forget(script);

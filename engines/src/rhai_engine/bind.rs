@@ -5,10 +5,14 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 
-use khost_host::{Event, Primitive, Result, Value};
+use khost_host::{Effect, Event, Primitive, Result, Value};
 use parking_lot::Mutex;
-use rhai::{Dynamic, Engine, EvalContext, Expression, Module, ModuleResolver, Position, Scope};
+use rhai::{
+    Array, Dynamic, Engine, EvalContext, Expression, FuncRegistration, Module, ModuleResolver, Position,
+    Scope,
+};
 
+use super::errands::Courier;
 use super::errors::raise;
 use super::stand_ins::Caught;
 use super::turn::Turn;
@@ -18,8 +22,6 @@ use crate::run::{Run, stack_is_low, too_deep_calls};
 
 /// Bounds the memory that suggestions take.
 const MOST_KEYS: usize = 2000;
-/// Looking for Ctrl-C takes locks, which cost more than an operation.
-const OPERATIONS_PER_LOOK: u64 = 64;
 
 /// What the functions of one engine share.
 pub struct Host {
@@ -77,10 +79,15 @@ impl Host {
         collect(value, &mut self.keys.lock());
     }
 
-    fn call(&self, primitive: &Primitive, arguments: &[&mut Dynamic]) -> Outcome {
+    fn call(&self, primitive: &Arc<Primitive>, arguments: &[&mut Dynamic]) -> Outcome {
         let arguments: Result<_> = arguments.iter().map(|argument| values::to_data(argument)).collect();
         let arguments = arguments.map_err(|error| raise(error.context(primitive.name)))?;
-        let result = self.wait(self.run.call(primitive, arguments))?;
+        let (run, called) = (self.run.clone(), primitive.clone());
+        let call = async move { run.call(&called, arguments).await };
+        let result = match Courier::engaged().filter(|_| primitive.effect != Effect::Pure) {
+            Some(courier) => self.wait(courier.run(call))?,
+            None => self.wait(call)?,
+        };
         // The keys of parsed text may be anything, secrets included.
         if !matches!(primitive.output(), khost_host::shape::Shape::Any) {
             self.note_keys(&result);
@@ -113,10 +120,21 @@ pub fn engine(host: &Arc<Host>) -> Arc<Engine> {
         let mut engine = compile::bare_engine();
         engine.register_global_module(standard::PACKAGE.clone()).set_module_resolver(Resolver(host.clone()));
         stand_ins::register(&mut engine, host.run.dispatcher.planning());
+        FuncRegistration::new("contains").with_purity(true).register_into_engine(&mut engine, holds_text);
         register_primitives(&mut engine, host);
         control::register(&mut engine, host, itself);
         register_hooks(&mut engine, host);
         engine
+    })
+}
+
+/// `text in list`. Rhai's own makes a function call for each item.
+fn holds_text(list: &mut Array, text: &str) -> bool {
+    let is_it = |item: &Dynamic| item.as_immutable_string_ref().is_ok_and(|item| *item == text);
+    list.iter().any(|item| {
+        is_it(item)
+            || item.as_char().is_ok_and(|letter| text.chars().eq([letter]))
+            || stand_ins::real(item).is_some_and(|item| is_it(&item))
     })
 }
 
@@ -145,12 +163,9 @@ fn register_hooks(engine: &mut Engine, host: &Arc<Host>) {
     engine
         .on_print(move |text| printer.emit(Event::Print(text.to_owned())))
         .on_debug(move |text, _, _| debugger.emit(Event::Log(text.to_owned())))
-        .on_progress(move |operations| {
-            let reason = match stack_is_low() {
-                true => Some(too_deep_calls()),
-                false if operations % OPERATIONS_PER_LOOK == 0 => watcher.check_cancelled().err(),
-                false => None,
-            };
+        .on_progress(move |_| {
+            let reason =
+                if stack_is_low() { Some(too_deep_calls()) } else { watcher.check_cancelled().err() };
             reason.map(|error| Dynamic::from(Caught(error.into())))
         });
 

@@ -11,14 +11,18 @@ use khost_host::{Error, Result, Value};
 use rhai::{Array, Dynamic, Engine, FnPtr, INT, NativeCallContext};
 
 use super::bind::Host;
+use super::errands::Courier;
 use super::errors::raise;
 use super::frozen::{Freezer, issue};
+use super::rewrite::own_file;
 use super::stand_ins::{self, Placeholder};
 use super::{Outcome, values};
 use crate::run::{MOST_ITEMS, deferred_result, misuse, needs_real_value, on_script_thread, too_many_items};
 
 /// Each is a thread. Only runaway recursion comes near this.
 const MOST_LIVE_TASKS: usize = 10_000;
+/// Up to this many tasks call primitives on their own threads, which is quicker.
+const CROWD: usize = 128;
 
 thread_local! {
     static IN_TASK: Cell<bool> = const { Cell::new(false) };
@@ -86,27 +90,42 @@ impl Control<'_> {
         let mut freezer = Freezer::default();
         items.iter_mut().chain([&mut function]).try_for_each(|value| freezer.detach(value)).map_err(raise)?;
 
-        let tasks = items.into_iter().map(|item| self.task(&function, item)).collect();
+        let count = items.len();
+        let tasks = items.into_iter().map(|item| self.task(&function, item, count)).collect();
         let results = self.host.wait(control::parallel(&self.host.run.dispatcher, tasks, options))?;
         Ok(Dynamic::from_array(results.into_iter().map(|result| known(result, "parallel")).collect()))
     }
 
-    async fn task(&self, function: &Dynamic, mut item: Dynamic) -> Result<Dynamic> {
+    async fn task(&self, function: &Dynamic, mut item: Dynamic, count: usize) -> Result<Dynamic> {
         let (host, engine, mut function) = (self.host.clone(), self.engine.upgrade(), function.clone());
         let engine = engine.expect("the engine is running this call");
-        let (global, position) = (self.context.global_runtime_state().clone(), self.context.call_position());
+        let (global, position) =
+            (own_file(self.context.global_runtime_state()), self.context.call_position());
         let step = control::current_step();
         let work = move || {
-            IN_TASK.set(true);
             issue(&mut function)?;
             issue(&mut item)?;
             let context =
                 NativeCallContext::new_with_all_fields(&engine, "parallel", None, &global, position);
             let call = || function.cast::<FnPtr>().call_raw(&context, None, [item]);
-            control::within_step(step, || host.attempt(call))
+            let was_in_task = IN_TASK.replace(true);
+            let outcome = control::within_step(step, || host.attempt(call));
+            IN_TASK.set(was_in_task);
+            outcome
+        };
+        // With nothing to overlap, it needs no thread.
+        if count == 1 {
+            return work();
+        }
+        let (courier, errands) = Courier::new();
+        let work = move || {
+            if count > CROWD {
+                courier.engage();
+            }
+            work()
         };
         let outcome = match self.host.live_tasks.fetch_add(1, Ordering::Relaxed) < MOST_LIVE_TASKS {
-            true => on_script_thread(work).await,
+            true => tokio::join!(on_script_thread(work), errands).0,
             false => Err(Error::invalid(format!("more than {MOST_LIVE_TASKS} tasks are running at once"))
                 .remedy("give parallel a `limit`")),
         };

@@ -3,6 +3,7 @@
 mod bind;
 mod compile;
 mod control;
+mod errands;
 mod errors;
 mod frozen;
 mod outline;
@@ -12,7 +13,7 @@ mod standard;
 mod turn;
 mod values;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use khost_host::{Error, Result, Value};
 use rhai::{
@@ -129,5 +130,13 @@ impl Interpreter for Rhai {
             names.extend(functions.map(|function| (function.name.clone(), None)));
         }
         names
+    }
+}
+
+/// Builds the tables of standard functions on a core that is idle while the first file is parsed.
+/// If no thread starts, their first use builds them.
+pub fn warm_up() {
+    if LazyLock::get(&stand_ins::FOR_PLANS).is_none() {
+        std::thread::Builder::new().spawn(|| LazyLock::force(&stand_ins::FOR_PLANS).is_empty()).ok();
     }
 }

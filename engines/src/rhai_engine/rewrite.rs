@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use rhai::{
     AST, CustomExpr, Dynamic, EvalContext, Expr, Expression, FlowControl, FnCallExpr, FnCallHashes, FnPtr,
-    ImmutableString, Module, Position, ScriptFuncDef, ScriptFuncPayload, Stmt, StmtBlock,
+    GlobalRuntimeState, ImmutableString, Module, Position, ScriptFuncDef, ScriptFuncPayload, Stmt, StmtBlock,
 };
 
 use super::compile::Tree;
@@ -43,7 +43,11 @@ pub fn program(Tree { mut statements, functions }: Tree, role: Role) -> AST {
 
 /// Evaluates a function pointer, which records the functions and imports that are in reach.
 pub fn close_over_file(context: &mut EvalContext, pointer: &Expression) -> Dynamic {
-    let callers = context.global_runtime_state();
+    Expr::get_literal_value(pointer, Some(&own_file(context.global_runtime_state()))).unwrap_or_default()
+}
+
+/// Without the callers' functions and imports, which Rhai would copy at each call of a closure.
+pub fn own_file(callers: &GlobalRuntimeState) -> GlobalRuntimeState {
     let mut own = callers.clone();
     own.lib = callers.lib.last().cloned().into_iter().collect();
     own.truncate_imports(0);
@@ -51,7 +55,7 @@ pub fn close_over_file(context: &mut EvalContext, pointer: &Expression) -> Dynam
     for (alias, module) in callers.iter_imports_raw().filter(|(alias, _)| seen.insert(*alias)) {
         own.push_import(alias.clone(), module.clone());
     }
-    Expr::get_literal_value(pointer, Some(&own)).unwrap_or_default()
+    own
 }
 
 fn custom(key: &str, input: Expr, position: Position) -> Expr {

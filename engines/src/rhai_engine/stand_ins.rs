@@ -3,11 +3,12 @@
 //! Each standard function that takes the real type is also registered for its stand-ins, so none is forgotten.
 
 use std::any::TypeId;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use khost_host::Error;
 use rhai::{
-    Array, Dynamic, Engine, EvalAltResult, FLOAT, INT, ImmutableString, Map, Module, NativeCallContext,
+    Array, Dynamic, Engine, EvalAltResult, FLOAT, FuncRegistration, INT, ImmutableString, Map, Module,
+    NativeCallContext, RhaiFunc,
 };
 
 use super::errors::raise;
@@ -39,7 +40,24 @@ pub fn real(value: &Dynamic) -> Option<Dynamic> {
     }
 }
 
+static FOR_RUNS: LazyLock<Arc<Module>> = LazyLock::new(|| forwarders(false));
+pub static FOR_PLANS: LazyLock<Arc<Module>> = LazyLock::new(|| forwarders(true));
+
 pub fn register(engine: &mut Engine, planning: bool) {
+    engine.register_global_module(if planning { FOR_PLANS.clone() } else { FOR_RUNS.clone() });
+    register_caught(engine);
+    frozen::register(engine);
+    if planning {
+        register_placeholder(engine);
+    }
+}
+
+fn forwarders(planning: bool) -> Arc<Module> {
+    let mut module = Module::new();
+    let func = Arc::new(|context: Option<NativeCallContext>, arguments: &mut [&mut Dynamic]| {
+        forward(context.expect("the function asks for its context"), arguments)
+    });
+    let function = RhaiFunc::Method { func, has_context: true, is_pure: true, is_volatile: true };
     let text = TypeId::of::<ImmutableString>();
     let mut stand_ins = vec![
         (TypeId::of::<Array>(), TypeId::of::<FrozenList>()),
@@ -55,14 +73,14 @@ pub fn register(engine: &mut Engine, planning: bool) {
     let operators = COMPARISONS.into_iter().chain(["+", "+="]).map(|name| (name, &texts[..]));
     for (name, parameters) in standard.filter(|(name, _)| !is_keyword(name)).chain(operators) {
         for variant in variants(parameters, &stand_ins) {
-            engine.register_raw_fn(name, variant, forward);
+            FuncRegistration::new(name).in_global_namespace().set_into_module_raw(
+                &mut module,
+                variant,
+                function.clone(),
+            );
         }
     }
-    register_caught(engine);
-    frozen::register(engine);
-    if planning {
-        register_placeholder(engine);
-    }
+    module.into()
 }
 
 /// Each way to put stand-ins in place of one or more of the types.

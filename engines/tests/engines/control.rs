@@ -78,6 +78,36 @@ fn calls_in_tasks_belong_to_the_step_around_them() {
 }
 
 #[test]
+fn a_crowd_of_tasks_overlaps_and_keeps_its_steps_and_failures() {
+    let source = r#"parallel(0..200, |n| step(`s${n}`, || {
+        meet(200);
+        create_box(#{ name: `s${n}` });
+        if n == 150 { create_box(#{ nmae: "x" } + #{}); }
+    }))"#;
+    let [project, _] = both(source, "");
+    let ran = project.run();
+    assert_says(&ran.outcome.unwrap_err(), "nmae");
+    let events = ran.recorder.events.lock().clone();
+    let started = |wanted: String| {
+        events.iter().find_map(|event| match event {
+            Event::Started { span, parent, title, .. } if *title == wanted => Some((*span, *parent)),
+            _ => None,
+        })
+    };
+    for n in 0..200 {
+        let step = started(format!("s{n}")).unwrap().0;
+        assert_eq!(started(format!("create_box s{n}")).unwrap().1, Some(step));
+    }
+}
+
+#[test]
+fn text_is_found_in_a_list_of_anything() {
+    let source = r#"const L = [1, (), "ab", 'c']; print(json(["ab" in L, "c" in L, "1" in L, "a" in L, "ab" !in L, 1 in L]))"#;
+    let [project, _] = both(source, "");
+    assert_eq!(project.run().printed, ["[true,true,false,false,false,true]"]);
+}
+
+#[test]
 fn misuse_of_a_control_function_shows_its_signature() {
     both_fail(&[
         ("parallel(3, |n| n)", "parallel(3, print)", "argument 1 must be a list / call it as parallel(items"),
