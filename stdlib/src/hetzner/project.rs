@@ -14,9 +14,11 @@ use super::api::{ATTEMPTS, Action, Api, Class, Failure, Request, back_off};
 use super::catalogue::Catalogue;
 use super::kinds::addresses::{FloatingIp, PrimaryIp};
 use super::kinds::network::Layout;
+use super::kinds::ssh_key::SshKey;
 use super::kinds::volume::Volume;
 use super::labels::{self, Labels};
 use super::resource::{Live, Reference, Resource};
+use super::servers::Server;
 use super::shelf::{Age, Shelf};
 use crate::ssh::Ssh;
 
@@ -85,6 +87,11 @@ impl Project {
     pub async fn everyones<T: Resource>(&self, age: Age) -> Result<Arc<Shelf<T>>> {
         let shelf = self.shelf_of(false);
         shelf.refresh(&self.api, age).await.map(|()| shelf)
+    }
+
+    /// Lists at once what a first order of a server would list in turn.
+    pub async fn prepare_to_order(&self) -> Result<()> {
+        tokio::try_join!(self.everyones::<Server>(Age::Any), self.everyones::<SshKey>(Age::Working)).map(drop)
     }
 
     pub fn owns<T>(&self, live: &Live<T>) -> bool {

@@ -42,6 +42,9 @@ impl Provider for Hetzner {
     }
 
     async fn owned(&self, call: &Call) -> Result<Vec<Owned>> {
+        // A run asks this first, and nearly always needs the catalogue next. Its errors can wait until then.
+        let catalogue = self.catalogue.clone();
+        tokio::spawn(async move { drop(tokio::join!(catalogue.offer(), catalogue.prices())) });
         let identity = call.identity();
         holdings(&self.project(identity), Age::Any).await
     }

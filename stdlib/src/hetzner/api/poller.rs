@@ -18,6 +18,10 @@ const IDS_PER_REQUEST: usize = 25;
 const OVERSHOOT: u32 = 25;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// While this many requests cover all callers, each round makes them all, and young actions are looked at more often.
+const FEW_REQUESTS: usize = 2;
+const EAGER_FOR: Duration = Duration::from_secs(20);
+const EAGER_PAUSE: Duration = Duration::from_millis(125);
 /// When this many actions are found finished, their neighbours are worth one more request at once.
 const FINISHED_PER_REQUEST: usize = 8;
 const PATIENCE: Duration = Duration::from_secs(30 * 60);
@@ -93,6 +97,10 @@ fn pause(elapsed: Duration, progress: Option<f64>) -> Duration {
     elapsed.mul_f64(share).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
 }
 
+fn eager(elapsed: Duration, pause: Duration) -> Duration {
+    if elapsed < EAGER_FOR { pause.min(EAGER_PAUSE.max(pause / 4)) } else { pause }
+}
+
 #[derive(Default)]
 struct Watches {
     by_number: BTreeMap<u64, Watch>,
@@ -103,14 +111,24 @@ struct Watches {
 }
 
 impl Watches {
+    /// How many requests it takes to look once for each caller.
+    fn turns(&self) -> usize {
+        self.by_number.len().div_ceil(IDS_PER_REQUEST)
+    }
+
     /// The pause between rounds. A crowd takes turns, at a pace that its newest members do not set.
     fn pause(&self) -> Duration {
-        let pauses = self.by_number.values().map(Watch::pause);
-        match u32::try_from(self.by_number.len().div_ceil(IDS_PER_REQUEST)).unwrap_or(u32::MAX) {
-            0 | 1 => pauses.min().unwrap_or_default(),
+        match self.turns() {
+            ..=FEW_REQUESTS => self
+                .by_number
+                .values()
+                .map(|watch| eager(watch.started.elapsed(), watch.pause()))
+                .min()
+                .unwrap_or_default(),
             turns => {
+                let pauses = self.by_number.values().map(Watch::pause);
                 let mean = pauses.sum::<Duration>().div_f64(self.by_number.len() as f64);
-                mean.max(SHORTEST_PAUSE * turns)
+                mean.max(SHORTEST_PAUSE.mul_f64(turns as f64))
             }
         }
     }
@@ -204,7 +222,8 @@ impl Api {
                     watches.polling = false;
                     return;
                 }
-                watches.next_ids(earned.max(1))
+                let turns = watches.turns();
+                watches.next_ids(if turns <= FEW_REQUESTS { turns } else { earned.max(1) })
             };
             let batches = try_join_all(ids.chunks(IDS_PER_REQUEST).map(|ids| self.look_at(ids))).await;
             let found =
@@ -235,7 +254,7 @@ mod tests {
         let (mut elapsed, mut polls) = (Duration::ZERO, 0);
         while elapsed < length {
             let progress = 100.0 * elapsed.div_duration_f64(length);
-            elapsed += pause(elapsed, reports_progress.then_some(progress));
+            elapsed += eager(elapsed, pause(elapsed, reports_progress.then_some(progress)));
             polls += 1;
         }
         (polls, elapsed.div_duration_f64(length) - 1.0)
@@ -259,7 +278,7 @@ mod tests {
             let (blind, informed) =
                 (follow(Duration::from_secs(seconds), false), follow(Duration::from_secs(seconds), true));
             assert!(blind.1 <= 0.041 && informed.1 <= 0.041, "{seconds} s: {blind:?} {informed:?}");
-            assert!(informed.0 < blind.0 && blind.0 < 250, "{seconds} s: {blind:?} {informed:?}");
+            assert!(informed.0 <= blind.0 && blind.0 < 320, "{seconds} s: {blind:?} {informed:?}");
         }
     }
 }

@@ -16,6 +16,8 @@ use self::prices::Pricing;
 pub use self::prices::{Prices, Product};
 use super::Hetzner;
 use super::api::{Api, Request, decode};
+use super::kinds::firewall::Firewall;
+use super::shelf::Age;
 use crate::common::Nothing;
 
 pub struct Catalogue {
@@ -88,9 +90,17 @@ impl Order {
     }
 }
 
-async fn problems(hetzner: Arc<Hetzner>, _: Call, Orders { orders }: Orders) -> Result<Vec<String>> {
-    // Whoever asks is about to order, and then needs the prices.
-    let (offer, _) = tokio::try_join!(hetzner.catalogue.offer(), hetzner.catalogue.prices())?;
+async fn problems(hetzner: Arc<Hetzner>, call: Call, Orders { orders }: Orders) -> Result<Vec<String>> {
+    // Whoever asks is about to order, and then needs the prices and some listings.
+    let project = hetzner.project(call.identity());
+    let listings = async {
+        if orders.is_empty() {
+            Ok(())
+        } else {
+            tokio::try_join!(project.prepare_to_order(), project.everyones::<Firewall>(Age::Any)).map(drop)
+        }
+    };
+    let (offer, ..) = tokio::try_join!(hetzner.catalogue.offer(), hetzner.catalogue.prices(), listings)?;
     let mut seen = std::collections::HashSet::new();
     Ok(orders.iter().flat_map(|order| order.problems(offer)).filter(|it| seen.insert(it.clone())).collect())
 }

@@ -226,10 +226,14 @@ async fn create(hetzner: Arc<Hetzner>, call: Call, input: Create) -> Result<Desc
     let wanted = Wanted { name: &input.name, labels: &input.labels, protect: None };
     let mut job = Job::<Firewall>::begin(&session, wanted, problems).await?;
     let models = rules.iter().map(Rule::model).collect::<Result<Vec<_>>>()?;
-    if job.live.is_none() {
+    if job.live.is_none()
+        && let Some(permit) = job.permit_creation(None).await?
+    {
         let (name, labels) = (input.name.clone(), job.label_field());
-        job.create(CreateFirewallRequest { name, labels, rules: Some(models.clone()), apply_to: None })
-            .await?;
+        let body = CreateFirewallRequest { name, labels, rules: Some(models.clone()), apply_to: None };
+        if job.order(permit, body).await? {
+            job.amend(|live| live.own.rules.clone_from(&rules));
+        }
     }
     job.converge(|live| {
         let step = || Step::new("rules", live.action("set_rules", SetRulesRequest { rules: models.clone() }));

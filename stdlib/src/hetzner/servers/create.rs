@@ -25,8 +25,11 @@ use crate::ssh::{CloudServer, HostSpec, OneTimeKey};
 
 pub(super) async fn create(hetzner: Arc<Hetzner>, call: Call, spec: Spec) -> Result<Described<Details>> {
     let catalogue = &hetzner.catalogue;
-    let (session, offer, prices) =
-        tokio::try_join!(hetzner.session(&call), catalogue.offer(), catalogue.prices())?;
+    let project = hetzner.project(call.identity());
+    let is_known = project.shelf::<Server>().get(&spec.name).is_some();
+    let listings = async { if is_known { Ok(()) } else { project.prepare_to_order().await } };
+    let (session, offer, prices, ()) =
+        tokio::try_join!(hetzner.session(&call), catalogue.offer(), catalogue.prices(), listings)?;
     let wanted = Wanted { name: &spec.name, labels: &spec.labels, protect: spec.protect };
     let mut job = Job::<Server>::begin(&session, wanted, spec.problems(&call)).await?;
     declare_server_keys(&session);

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use khost_host::{Call, Error, ErrorKind, Primitive, Progress, Registry, Result, Seconds};
+use khost_host::{Call, Error, ErrorKind, Permit, Primitive, Progress, Registry, Result, Seconds};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
 
 use super::{AsRoot, Changed, update, yes};
 use crate::ssh::remote::Job;
@@ -15,6 +16,8 @@ const PROPERTIES: &str =
     "LoadState,ActiveState,SubState,UnitFileState,NeedDaemonReload,InvocationID,Job,Type,Result,NRestarts";
 /// A unit with `Restart=always` never counts as failed. At k3s's pace, this many failures take over a minute.
 const MOST_RESTARTS: u64 = 15;
+/// Seconds, well within the time that a script may take.
+const LONGEST_BLOCK: u64 = 60;
 
 pub(super) fn register(registry: &mut Registry, ssh: &Arc<Ssh>) {
     registry.add(
@@ -116,7 +119,7 @@ async fn service(ssh: Arc<Ssh>, call: Call, input: Service) -> Result<Changed> {
     let unit = input.named.unit(&ssh, &call)?;
     let seen = unit.look().await?;
     let verbs = seen.verbs(input.state, input.enabled);
-    let changed = !verbs.is_empty();
+    let (changed, mut job) = (!verbs.is_empty(), None);
     if changed {
         if !seen.is_installed() && !call.follows_planned_changes() {
             return Err(Error::failed(format!("{} has no unit {}", unit.remote.name(), unit.name))
@@ -124,28 +127,12 @@ async fn service(ssh: Arc<Ssh>, call: Call, input: Service) -> Result<Changed> {
         }
         let change = update(&unit.remote, "service", unit.name).detail(verbs.join(", "));
         let Some(permit) = call.permit(change).await? else { return Ok(Changed { changed }) };
-        // A unit's invocation id shows whether a restart whose answer was lost has happened,
-        // except in a crash loop, where it changes by itself.
-        let before = if seen.get("SubState") == "auto-restart" { "any" } else { seen.get("InvocationID") };
-        let script = r#"
-            unit=$1; before=$2; shift 2;
-            for verb in "$@"; do
-                case $verb in
-                    daemon-reload) systemctl daemon-reload;;
-                    enable|disable) systemctl "$verb" "$unit";;
-                    restart) if [ "$before" != any ] &&
-                        [ "$(systemctl show -p InvocationID --value "$unit")" != "$before" ];
-                        then verb=start; fi; systemctl "$verb" --no-block "$unit";;
-                    *) systemctl "$verb" --no-block "$unit";;
-                esac;
-            done"#;
-        let arguments = [&[unit.name, before], &verbs[..]].concat();
-        unit.remote
-            .run(Job::write(permit, format!("change the unit {}", unit.name), script, &arguments))
-            .await?;
+        job = Some(unit.change(permit, &seen, &verbs, input.wait.then_some(input.timeout)));
     }
-    if let Some(state) = input.state.filter(|state| input.wait && (changed || !seen.has_reached(*state))) {
-        unit.wait(state, input.timeout).await?;
+    match (input.state.filter(|state| input.wait && (changed || !seen.has_reached(*state))), job) {
+        (Some(state), job) => unit.wait(job, state, input.timeout).await?,
+        (None, Some(job)) => unit.send(&job).await?,
+        (None, None) => {}
     }
     Ok(Changed { changed })
 }
@@ -167,12 +154,52 @@ impl Unit<'_> {
         self.remote.run(Job::read("read the journal", script, &[self.name, &lines.to_string()])).await
     }
 
-    async fn wait(&self, state: State, timeout: Seconds) -> Result<()> {
+    /// With `patience`, systemctl itself waits for a while, and so answers the moment that the unit is up.
+    fn change(&self, permit: Permit, seen: &Seen, verbs: &[&str], patience: Option<Seconds>) -> Job {
+        // A unit's invocation id shows whether a restart whose answer was lost has happened,
+        // except in a crash loop, where it changes by itself.
+        let before = if seen.get("SubState") == "auto-restart" { "any" } else { seen.get("InvocationID") };
+        // If the connection broke meanwhile, those and units that run once would be started again.
+        let patience = patience.filter(|_| before != "any" && seen.get("Type") != "oneshot");
+        let seconds = patience.map_or(0, |patience| patience.0.as_secs().min(LONGEST_BLOCK)).to_string();
+        // A job that fails or goes on is for the looks that follow. Only a refusal is an error here.
+        let script = r#"
+            unit=$1; before=$2; seconds=$3; shift 3;
+            for verb in "$@"; do
+                if [ "$verb" = restart ] && [ "$before" != any ] &&
+                    [ "$(systemctl show -p InvocationID --value "$unit")" != "$before" ]; then verb=start; fi;
+                case $verb:$seconds in
+                    daemon-reload:*) systemctl daemon-reload;;
+                    enable:*|disable:*) systemctl "$verb" "$unit";;
+                    *:0) systemctl "$verb" --no-block "$unit";;
+                    *) said=$(timeout "$seconds" systemctl "$verb" "$unit" 2>&1) ||
+                        case $?:$said in 124:*|*"ob for "*) ;; *) echo "$said" >&2; exit 1;; esac;;
+                esac;
+            done"#;
+        let arguments = [&[self.name, before, &seconds], verbs].concat();
+        Job::write(permit, format!("change the unit {}", self.name), script, &arguments)
+    }
+
+    async fn send(&self, job: &Job) -> Result<()> {
+        self.remote.check(job, &self.remote.watch(job, &mut ()).await?)
+    }
+
+    /// The job comes first, and counts against the timeout.
+    async fn wait(&self, job: Option<Job>, state: State, timeout: Seconds) -> Result<()> {
         let verb = if state == State::Stopped { "stop" } else { "start" };
         let subject = format!("{} on {}", self.name, self.remote.name());
         let restarts_before = OnceLock::new();
+        let is_sent = OnceCell::new();
+        self.remote.call.status(format!("waiting for {subject} to {verb}"));
         let look = || async {
-            let seen = match self.look().await {
+            let change_and_look = async {
+                if let Some(job) = &job {
+                    is_sent.get_or_try_init(|| self.send(job)).await?;
+                }
+                self.look().await
+            };
+            // The unit may take the host's network down for a while.
+            let seen = match change_and_look.await {
                 Err(error) if error.kind == ErrorKind::Unreachable => {
                     return Ok(Progress::Pending(error.message));
                 }
