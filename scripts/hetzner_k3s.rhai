@@ -48,7 +48,7 @@ fn api(p) { access::api(spec(p), machines::live_servers()).cluster.api }
 
 // `first` may work on the machines beforehand. It returns the spec to go on with, or () to stop.
 private fn build(p, checked, first) {
-    let site = step("Network and firewall", || network::ensure(p, checked.nodes, checked.zone));
+    let site = step("Network and firewall", || network::ensure(p, checked.nodes, checked.zone, checked.caller));
     let spec = first.call(checked.spec, cluster::with_defaults(machines::describe(p, site, checked.nodes)));
     if spec == () { return; }
     let nodes = checked.nodes;
@@ -64,7 +64,7 @@ private fn build(p, checked, first) {
         cluster::converge(spec, machines::describe(p, site, with_stand_in), deploy);
     }
     cluster::converge(spec, machines::describe(p, site, nodes), deploy);
-    network::remove_unused(p, site);
+    network::remove_unused(site);
 }
 
 private fn spec(p) {
@@ -82,7 +82,9 @@ private fn check(p) {
     } catch (error) {
         problems.push(`ssh_keys: ${error.message}`);
     }
-    let catalogue = layout::check_catalogue(p, problems.is_empty());
+    let is_sound = problems.is_empty();
+    let asked = parallel([|| layout::check_catalogue(p, is_sound), || if is_sound { network::find_caller(p) }], |ask| ask.call());
+    let catalogue = asked[0];
     reject("parameters", problems + catalogue.problems);
-    #{ spec: spec, nodes: nodes, manifests: manifests.objects, zone: catalogue.zone }
+    #{ spec: spec, nodes: nodes, manifests: manifests.objects, zone: catalogue.zone, caller: asked[1] }
 }

@@ -54,7 +54,7 @@ fn find_release(cluster, arches) {
 // The installer neither enables nor starts a unit.
 fn install(cluster, node) {
     let variables = #{ INSTALL_RKE2_TYPE: node.role, INSTALL_RKE2_VERSION: cluster.version, INSTALL_RKE2_METHOD: "tar" };
-    if node.seen.files[`${global::RPM_UNIT}${node.role}.service`].exists {
+    if `${global::RPM_UNIT}${node.role}.service` in node.seen.sums {
         // The two methods must never be mixed.
         return release::run_installer(cluster, node, variables + #{ INSTALL_RKE2_METHOD: "rpm" });
     }

@@ -35,7 +35,9 @@ fn save(spec, servers, file) {
 
     let folder = `${paths::data(cluster)}/khost/backup-${time_stamp()}`;
     ssh_exec(server, ["mkdir", "-p", "-m", "700", folder], #{ sudo: true, repeatable: true, label: `make ${folder}` });
-    rollout::snapshot(cluster, server, "backup", ["--dir", folder, "--etcd-s3=false"]);
+    // Not repeatable: a broken attempt could leave part of a snapshot in the folder.
+    let argv = rollout::snapshot_command(cluster, "backup") + ["--dir", folder, "--etcd-s3=false"];
+    ssh_exec(server, argv, #{ sudo: true, timeout: cluster.timeout, label: "save etcd snapshot backup" });
     let name = ssh_exec(server, ["ls", folder], #{ sudo: true, read_only: true, repeatable: true }).stdout.split("\n")[0];
     let local = `${temp_dir()}/snapshot`;
     let fetched = ssh_fetch(server, `${folder}/${name}`, local);

@@ -54,9 +54,9 @@ fn read_at_start(cluster, node) {
     files
 }
 
-// Stands for everything that only a restart can change.
-fn fingerprint(cluster, node) {
-    sha256(cluster.version + to_json(read_at_start(cluster, node)))
+// Stands for everything that only a restart can change, given the files that are read at the start.
+fn fingerprint(version, files) {
+    sha256(version + to_json(files))
 }
 
 fn join_url(cluster, address) {

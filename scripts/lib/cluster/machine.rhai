@@ -33,15 +33,26 @@ fn inspect(cluster, node) {
     let files = ssh_files(node, texts + databases + hashed, #{ read: texts });
 
     let marker = if files[texts[0]].exists { from_json(files[texts[0]].content) };
+    // The marker may list static pods that are no longer declared.
+    let former_pods = (marker?.static_pods ?? []).filter(|path| path !in files);
+    if !former_pods.is_empty() { files += ssh_files(node, former_pods); }
     let has_data = databases.some(|path| files[path].exists);
     let unit_file = unit_files.keys().find(|path| files[path].exists);
     let role = marker?.role ?? if has_data { "server" } else if unit_file != () { unit_files[unit_file] } else { node.role };
     let installed = marker != () || unit_file != () || has_data;
     let service = if installed { ssh_service_status(node, distribution.units[role]) } else { #{ state: "inactive", enabled: false } };
+    // Rhai copies a node whenever it is passed on, so it keeps only what is needed.
+    let sums = #{};
+    let contents = #{};
+    for path in files.keys() {
+        if files[path].exists { sums[path] = files[path].sha256 ?? "folder"; }
+        if files[path].content != () { contents[path] = files[path].content; }
+    }
     node.seen = #{
         arch: facts.arch,
-        facts: facts,
-        files: files,
+        facts: #{ systemd: facts.systemd, hostname: facts.hostname, machine_id: facts.machine_id },
+        sums: sums,
+        contents: contents,
         marker: marker,
         role: role,
         installed: installed,
@@ -59,7 +70,7 @@ fn inspect(cluster, node) {
 }
 
 fn text(node, path) {
-    node.seen.files.get(path)?.get("content")
+    node.seen.contents.get(path)
 }
 
 // The command line for one of the distribution's programs, wherever it was installed.
@@ -83,17 +94,17 @@ fn lacks_release(cluster, node) {
 private fn differing(node, files) {
     let paths = [];
     for path in files.keys() {
-        let file = node.seen.files.get(path);
-        let wanted = files[path];
-        if file == () || file.exists != (wanted != ()) || (file.exists && file.sha256 != sha256(wanted)) { paths.push(path); }
+        let wanted = if files[path] != () { sha256(files[path]) };
+        if node.seen.sums.get(path) != wanted { paths.push(path); }
     }
     paths
 }
 
 // Whether its service has to start or restart to be as declared.
 fn is_stale(cluster, node) {
-    !node.seen.running || lacks_release(cluster, node) || node.seen.marker.started != config::fingerprint(cluster, node)
-        || !differing(node, config::read_at_start(cluster, node)).is_empty()
+    if !node.seen.running || lacks_release(cluster, node) { return true; }
+    let files = config::read_at_start(cluster, node);
+    node.seen.marker.started != config::fingerprint(cluster.version, files) || !differing(node, files).is_empty()
 }
 
 // A certificate with a name too many does no harm, so only a missing one calls for a restart.
@@ -107,7 +118,8 @@ private fn write_files(node, files) {
     let host = #{ name: node.name, ssh: node.ssh };
     parallel(paths, |path| if files[path] == () { ssh_remove_file(host, path) } else { ssh_write_file(host, path, files[path]) });
     for path in paths {
-        node.seen.files[path] = #{ exists: files[path] != (), content: files[path], sha256: sha256(files[path] ?? "") };
+        node.seen.sums[path] = if files[path] != () { sha256(files[path]) };
+        node.seen.contents[path] = files[path];
     }
     node
 }
@@ -129,7 +141,7 @@ fn mark(cluster, node, changes) {
 fn install(cluster, node) {
     if !lacks_release(cluster, node) { return node; }
     if node.seen.marker == () {
-        for path in [paths::config(cluster), paths::registries(cluster)].filter(|path| node.seen.files[path].exists) {
+        for path in [paths::config(cluster), paths::registries(cluster)].filter(|path| node.seen.sums.get(path) != ()) {
             command::repeatable(node, ["cp", "-p", path, `${path}.before-khost`], #{ label: `keep a copy of ${path}` });
         }
     }
@@ -181,7 +193,7 @@ fn configure(cluster, node) {
 // The marker never claims a config that a running service has not read, so a killed run's restart is not lost.
 fn launch(cluster, node) {
     let restart = node.seen.running && (is_stale(cluster, node) || lacks_api_names(cluster, node));
-    let started = #{ started: config::fingerprint(cluster, node), protect: cluster.protect };
+    let started = #{ started: config::fingerprint(cluster.version, config::read_at_start(cluster, node)), protect: cluster.protect };
     if node.role == "server" { started.api_names = cluster.api_names; }
     if restart || !node.seen.running { node = configure(cluster, node); }
     if !node.seen.running { node = mark(cluster, node, started); }

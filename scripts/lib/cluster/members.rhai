@@ -13,7 +13,15 @@ fn lease(nodes) {
 
 // Makes a machine exist, with the release installed and nothing started.
 fn prepare(cluster, provide, node) {
-    if node.seen == () { node = machine::inspect(cluster, provide.call(node + #{ founded: cluster.founded, exists: false })); }
+    equip(cluster, obtain(cluster.founded, provide, node))
+}
+
+fn obtain(founded, provide, node) {
+    if node.seen == () { provide.call(node + #{ founded: founded, exists: false }) + #{ seen: () } } else { node }
+}
+
+fn equip(cluster, node) {
+    if node.seen == () { node = machine::inspect(cluster, node); }
     node.exists = true;
     if node.seen == () {
         deferred(`install ${cluster.distribution.name} ${cluster.version} on ${node.name} and join it`);

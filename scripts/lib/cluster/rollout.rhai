@@ -46,9 +46,12 @@ private fn restart(cluster, node) {
     node
 }
 
-fn snapshot(cluster, node, name, arguments) {
-    let argv = machine::program(cluster, cluster.distribution.name, ["etcd-snapshot", "save", "--name", name] + arguments);
-    command::repeatable(node, argv, #{ timeout: cluster.timeout, label: `save etcd snapshot ${name}` });
+fn snapshot_command(cluster, name) {
+    machine::program(cluster, cluster.distribution.name, ["etcd-snapshot", "save", "--name", name])
+}
+
+private fn snapshot(cluster, node, name) {
+    command::repeatable(node, snapshot_command(cluster, name), #{ timeout: cluster.timeout, label: `save etcd snapshot ${name}` });
 }
 
 // Restarts those of the members that `is_due`, and returns them. A server that is down already goes first.
@@ -60,7 +63,7 @@ fn servers(cluster, holders, registered, is_due) {
 
     let not_begun = holders.all(|node| node.seen.version != cluster.version && node.seen.version != ());
     if not_begun && !holders.is_empty() {
-        snapshot(cluster, holders.find(|node| node.seen.active) ?? holders[0], "before-upgrade", []);
+        snapshot(cluster, holders.find(|node| node.seen.active) ?? holders[0], "before-upgrade");
     }
     let done = [];
     for node in due {

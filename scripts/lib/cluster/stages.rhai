@@ -7,6 +7,9 @@ import "lib/cluster/objects" as objects;
 import "lib/cluster/rollout" as rollout;
 import "lib/cluster/survey" as survey;
 
+// Each task holds memory here, and each joining agent loads the one server that is up.
+const MOST_AT_ONCE = 250;
+
 fn updated(found, nodes) {
     let by_name = #{};
     for node in nodes { by_name[node.name] = node; }
@@ -84,7 +87,12 @@ fn prepare(found, machines) {
         let made = parallel([endpoint, || prepare_all.call(servers)], |task| task.call());
         step("Found the cluster", || members::found(cluster + #{ endpoint: made[0] }, made[1]))
     };
-    let done = parallel([control_plane, || prepare_all.call(agents)], |task| task.call());
+    let founded = cluster.founded;
+    let workers = || {
+        let obtained = parallel(agents, |node| members::obtain(founded, provide, node));
+        parallel(obtained, |node| members::equip(cluster, node), #{ limit: global::MOST_AT_ONCE })
+    };
+    let done = parallel([control_plane, workers], |task| task.call());
     found.cluster = done[0].cluster;
     found = updated(found, done[0].servers + done[1]);
     if !blank.is_empty() {
@@ -116,17 +124,21 @@ fn update_servers(found) {
     updated(found, rollout::servers(cluster, holders(found), found.registered, |node| machine::is_stale(cluster, node)))
 }
 
-// Servers join in turn. Agents join all at once meanwhile, and `alongside` runs too.
+// One that runs already, as the founder or since a killed run, must be in before the next begins.
+private fn join_servers(cluster, servers) {
+    let ready = parallel(servers, |node| if node.seen.running { members::join(cluster, node) } else { machine::configure(cluster, node) });
+    ready.map(|node| if node.seen.running { node } else { members::join(cluster, node) })
+}
+
+// Servers join in turn. Agents join together meanwhile, and `alongside` runs too.
 fn join(found, alongside) {
     let cluster = found.cluster;
     let joining = to_join(found).filter(|node| node.seen != ());
     let servers = joining.filter(|node| node.role == "server");
-    // One whose join a killed run began must finish before the next begins.
-    servers = servers.filter(|node| node.seen.running) + servers.filter(|node| !node.seen.running);
     let agents = joining.filter(|node| node.role == "agent");
     let done = parallel([
-        || servers.map(|node| members::join(cluster, node)),
-        || parallel(agents, |node| members::join(cluster, node)),
+        || join_servers(cluster, servers),
+        || parallel(agents, |node| members::join(cluster, node), #{ limit: global::MOST_AT_ONCE }),
         || alongside.call(cluster),
     ], |task| task.call());
     found = updated(found, done[0] + done[1]);
@@ -187,7 +199,7 @@ fn settle(found) {
     parallel(nodes, |pair| {
         machine::tend(cluster, pair.node);
         if pair.live != () { objects::describe(cluster, pair.node, pair.live); }
-    });
+    }, #{ limit: global::MOST_AT_ONCE });
     // Pods from the nodes that leave next need somewhere to go.
     let names = found.nodes.map(|node| node.name);
     objects::await_ready(cluster, names);

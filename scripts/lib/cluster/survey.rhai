@@ -7,6 +7,8 @@ import "lib/cluster/paths" as paths;
 // The spec, with room for what a survey finds out.
 fn blank_cluster(spec) {
     let about = deployment();
+    // Only validation needs these long lists, and the cluster is copied whenever it is passed on.
+    spec.distribution.remove("keys");
     spec + #{
         flow: about.flow, planning: about.planning, founded: false, api: (), endpoint: (), release: (),
         token: (), ca_pin: (), agent_password: (), kubeconfig: (), peers: [], api_names: [],

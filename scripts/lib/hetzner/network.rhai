@@ -9,12 +9,19 @@ fn spec(p) {
     #{ config: #{ server: if p.private_network { #{} } else { #{ "flannel-backend": "wireguard-native" } }, agent: #{} } }
 }
 
+// This machine's address, unless the parameters say who may connect.
+fn find_caller(p) {
+    if p.allowed_ips == () { `${public_ip()}/32` }
+}
+
 // Gives the names that servers are ordered with.
-fn ensure(p, nodes, zone) {
+fn ensure(p, nodes, zone, caller) {
     let groups = #{};
     for node in nodes.filter(|node| node.placement_group != ()) { groups[node.placement_group] = true; }
     let peer_firewalls = peer_firewalls(p, nodes.len());
-    let callers = parallel([|| operators(p), || refuse_switch(p)], |task| task.call())[0];
+    let unused = find_unused(p, groups);
+    refuse_switch(p);
+    let callers = operators(p, caller);
     parallel([
         || create_firewall(#{ name: p.name, rules: rules(p, callers.addresses) }),
         || if p.private_network {
@@ -27,7 +34,7 @@ fn ensure(p, nodes, zone) {
         network: if p.private_network { p.name },
         firewalls: [p.name] + peer_firewalls,
         peer_firewalls: peer_firewalls,
-        placement_groups: groups.keys(),
+        unused: unused,
         // A plan does not open the firewall, so from a new address it cannot look at the nodes.
         shut_out: callers.is_new && deployment().planning,
     }
@@ -43,14 +50,13 @@ private fn refuse_switch(p) {
 }
 
 // With no list given, the caller joins the last few, so that colleagues do not lock each other out.
-private fn operators(p) {
+private fn operators(p, caller) {
     if p.allowed_ips != () { return #{ addresses: p.allowed_ips.map(|source| cidr_parse(source).cidr), is_new: false }; }
-    let found = parallel([|| public_ip(), || get_firewall(p.name)], |task| task.call());
-    let caller = `${found[0]}/32`;
-    let rule = found[1]?.rules?.find(|rule| rule.get("description") == "SSH from recent callers");
+    let firewall = get_firewall(p.name);
+    let rule = firewall?.rules?.find(|rule| rule.get("description") == "SSH from recent callers");
     let earlier = rule?.source_ips ?? [];
     if caller in earlier { return #{ addresses: earlier, is_new: false }; }
-    #{ addresses: [caller] + earlier.extract(0, global::REMEMBERED_CALLERS - 1), is_new: found[1] != () }
+    #{ addresses: [caller] + earlier.extract(0, global::REMEMBERED_CALLERS - 1), is_new: firewall != () }
 }
 
 // Hetzner does not filter a private network, so the nodes need no rules for each other there.
@@ -83,14 +89,16 @@ fn admit_peers(firewalls) {
     if firewalls.is_empty() { return; }
     let addresses = (list_servers() + list_load_balancers()).filter(|peer| peer.ipv4 != ()).map(|peer| `${peer.ipv4}/32`);
     addresses.sort();
+    let specs = [];
     for name in firewalls {
         let share = addresses.drain(0, global::ADDRESSES_PER_FIREWALL);
         let rules = [];
         while !share.is_empty() {
             rules.push(#{ protocol: "tcp", port: "1024-65535", source_ips: share.drain(0, global::ADDRESSES_PER_RULE), description: "Cluster peers" });
         }
-        create_firewall(#{ name: name, rules: rules });
+        specs.push(#{ name: name, rules: rules });
     }
+    parallel(specs, |spec| create_firewall(spec));
 }
 
 // The address of the API's load balancer, or () when there is to be none.
@@ -103,9 +111,15 @@ fn api_endpoint(p, site) {
     }).ipv4
 }
 
+private fn find_unused(p, groups) {
+    #{
+        load_balancer: if !p.api_load_balancer { get_load_balancer(`${p.name}-api`)?.name },
+        placement_groups: list_placement_groups().map(|group| group.name).filter(|name| name !in groups),
+    }
+}
+
 // Empty placement groups hold nothing, so they go unasked. The load balancer has an address that people use.
-fn remove_unused(p, site) {
-    if !p.api_load_balancer && get_load_balancer(`${p.name}-api`) != () { delete_load_balancer(`${p.name}-api`); }
-    let unused = list_placement_groups().filter(|group| group.name !in site.placement_groups);
-    parallel(unused, |group| delete_placement_group(group, #{ ask: false }));
+fn remove_unused(site) {
+    if site.unused.load_balancer != () { delete_load_balancer(site.unused.load_balancer); }
+    parallel(site.unused.placement_groups, |name| delete_placement_group(name, #{ ask: false }));
 }
