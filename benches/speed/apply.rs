@@ -10,8 +10,8 @@ use crate::table::Table;
 const OBJECTS: usize = 500;
 
 const APPLY: Script = Script {
-    rhai: r#"kubectl_apply("far.yaml", read_file("objects.yaml"));"#,
-    lua: r#"kubectl_apply("far.yaml", read_file("objects.yaml"))"#,
+    rhai: r#"print(kubectl_apply("far.yaml", read_file("objects.yaml")).objects.len());"#,
+    lua: r#"print(#kubectl_apply("far.yaml", read_file("objects.yaml")).objects)"#,
 };
 
 fn config_maps(namespace: &str) -> String {
@@ -41,17 +41,15 @@ pub async fn race_kubectl(table: &mut Table, line: Line) {
         kubectl(&format!("create namespace {namespace}")).await;
         me.write("objects.yaml", config_maps(&namespace));
         for (race, when) in [(&mut first, "first"), (&mut again, "repeated")] {
-            match way {
-                Some(interface) => {
-                    race.ours(
-                        format!("{interface}, {when}"),
-                        &measure(APPLY.command(&me, interface, 0)).await,
-                    );
-                }
-                None => {
-                    let apply = "exec kubectl --kubeconfig far.yaml apply --server-side -f objects.yaml";
-                    race.theirs(&format!("kubectl, {when}"), &measure(shell(&me, apply)).await);
-                }
+            if let Some(interface) = way {
+                let run = measure(APPLY.command(&me, interface, 0)).await;
+                assert_eq!(run.stdout.trim(), OBJECTS.to_string());
+                race.ours(format!("{interface}, {when}"), &run);
+            } else {
+                let apply = "exec kubectl --kubeconfig far.yaml apply --server-side -f objects.yaml";
+                let run = measure(shell(&me, apply)).await;
+                assert_eq!(run.stdout.matches("serverside-applied").count(), OBJECTS);
+                race.theirs(&format!("kubectl, {when}"), &run);
             }
             let found = kubectl(&format!("get configmaps --namespace {namespace} --output name")).await;
             assert_eq!(found.lines().count(), OBJECTS);

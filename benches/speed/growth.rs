@@ -76,5 +76,8 @@ async fn run_flow(flow: &Flow, workers: usize) -> [Measured; 3] {
     for_rhai.write("entries", format!("import \"{name}\" as flow;\nflow::run(params);\n"));
     let mut repl = for_rhai.command("repl c");
     repl.stdin(File::open(for_rhai.path("entries")).unwrap());
-    [rhai, lua, measure(repl).await]
+    let requests = || for_rhai.world().list("log").len();
+    let (before, repl) = (requests(), for_rhai.untouched(measure(repl)).await);
+    assert!(requests() > before, "{name}: the REPL looked at nothing");
+    [rhai, lua, repl]
 }

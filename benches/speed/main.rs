@@ -36,9 +36,6 @@ async fn main() -> ExitCode {
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
 
     let table = &mut Table::new(std::env::args().skip(1).filter(|word| !word.starts_with("--")).collect());
-    // It sleeps for most of its eleven minutes, so the other sections go on meanwhile.
-    let defaults = table.wants(servers::DEFAULTS).then(|| tokio::spawn(servers::one_at_a_time()));
-
     if table.begins("start-up") {
         start_up::race_kubectl(table).await;
     }
@@ -75,8 +72,8 @@ async fn main() -> ExitCode {
     }
     growth::primitives(table).await;
     growth::flows(table).await;
-    if let Some(one_at_a_time) = defaults.filter(|_| table.begins(servers::DEFAULTS)) {
-        servers::race_defaults(table, one_at_a_time).await;
+    if table.begins("50 servers, peers as they come") {
+        servers::race_defaults(table).await;
     }
     table.status()
 }

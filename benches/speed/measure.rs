@@ -12,6 +12,7 @@ const SAMPLE_EVERY: Duration = Duration::from_millis(10);
 #[derive(Default)]
 pub struct Measured {
     pub seconds: f64,
+    pub stdout: String,
     pub own_megabytes: f64,
     /// Of the processes that it started.
     pub child_megabytes: f64,
@@ -46,7 +47,7 @@ pub async fn measure(mut command: Command) -> Measured {
         never = sample => never,
     };
     measured.seconds = started.elapsed().as_secs_f64();
-    Outcome::from(output).ok();
+    measured.stdout = Outcome::from(output).ok().stdout;
     assert!(measured.own_megabytes > 0.0, "memory is read from /proc, which this system lacks");
     measured
 }

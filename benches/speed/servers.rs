@@ -2,7 +2,6 @@
 
 use khost_sim::Options;
 use tokio::process::Command;
-use tokio::task::JoinHandle;
 
 use crate::line::Line;
 use crate::measure::{Measured, Race, measure};
@@ -10,10 +9,9 @@ use crate::script::{Interface, Script, shell, with_programs};
 use crate::support::{Operator, Site};
 use crate::table::{Table, Target};
 
-pub const DEFAULTS: &str = "50 servers, peers as they come, 30 ms";
 const SERVERS: usize = 50;
 
-pub const ORDER: Script = Script {
+const ORDER: Script = Script {
     rhai: r#"parallel(0..size, |n| create_server(#{ name: `s${n}`, server_type: "cx23", image: "ubuntu-24.04", location: "fsn1" }));"#,
     lua: r#"
         local names = {}
@@ -33,7 +31,8 @@ const PLAYBOOK: &str = r#"
 
 fn ansible(me: &Operator, settings: &str) -> Command {
     me.write("play.yaml", PLAYBOOK);
-    shell(me, &format!("{settings} ansible-playbook -i 's[1:{SERVERS}],' play.yaml"))
+    me.write("hosts", format!("s[1:{SERVERS}]"));
+    shell(me, &format!("{settings} ansible-playbook -i hosts play.yaml"))
 }
 
 /// `separator` is the shell's, between the commands.
@@ -73,17 +72,21 @@ pub async fn race_parallel(table: &mut Table, line: Line) {
     }
 }
 
-pub async fn one_at_a_time() -> Measured {
-    order(Line::Distant, |me| hcloud(me, ';')).await.0
-}
-
-pub async fn race_defaults(table: &mut Table, one_at_a_time: JoinHandle<Measured>) {
-    let mut race = Race::default();
-    race.ours(
-        Interface::Rhai,
-        &order(Line::Distant, |me| ORDER.command(me, Interface::Rhai, SERVERS)).await.0,
-    );
-    race.theirs("Ansible, 5 forks", &order(Line::Distant, |me| ansible(me, "")).await.0);
-    race.theirs("hcloud, one at a time", &one_at_a_time.await.unwrap());
-    race.report(table, 2.0);
+/// The peers sleep for most of their minutes, so they run at the same time, each on a simulator of its own.
+pub async fn race_defaults(table: &mut Table) {
+    let race = async |line| {
+        let mut race = Race::default();
+        race.ours(
+            format!("Rhai, {line}"),
+            &order(line, |me| ORDER.command(me, Interface::Rhai, SERVERS)).await.0,
+        );
+        let (ansible, hcloud) =
+            tokio::join!(order(line, |me| ansible(me, "")), order(line, |me| hcloud(me, ';')));
+        race.theirs(&format!("Ansible, 5 forks, {line}"), &ansible.0);
+        race.theirs(&format!("hcloud, one at a time, {line}"), &hcloud.0);
+        race
+    };
+    let (near, far) = tokio::join!(race(Line::Loopback), race(Line::Distant));
+    near.report(table, 2.0);
+    far.report(table, 2.0);
 }

@@ -20,13 +20,9 @@ impl Table {
         Self { filters, sections: 0, missed: 0 }
     }
 
-    pub fn wants(&self, section: &str) -> bool {
-        self.filters.is_empty() || self.filters.iter().any(|filter| section.contains(filter))
-    }
-
     /// Prints the heading of a section that is to run.
     pub fn begins(&mut self, section: &str) -> bool {
-        let wanted = self.wants(section);
+        let wanted = self.filters.is_empty() || self.filters.iter().any(|filter| section.contains(filter));
         if wanted {
             self.sections += 1;
             println!("{section}");
