@@ -59,7 +59,7 @@ pub const FLOWS: [Flow; 6] = [
         params: |n| {
             format!(
                 "{{cluster_name: c, datacenter_name: fsn1, talos_version: v1.12.6, control_plane_count: 1, \
-                 control_plane_server_type: cx23, worker_count: {n}}}"
+                 control_plane_server_type: cx23, pod_ipv4_cidr: 10.0.128.0/17, worker_count: {n}}}"
             )
         },
         workers_in: ready,

@@ -21,7 +21,25 @@ pub struct Redactor(Mutex<Known>);
 #[derive(Default)]
 struct Known {
     forms: BTreeSet<String>,
-    matcher: Option<AhoCorasick>,
+    /// The forms that no layer holds yet.
+    new: Vec<String>,
+    /// Each is less than half the size of the one before, so that a new secret rebuilds few of the others.
+    layers: Vec<(Vec<String>, AhoCorasick)>,
+}
+
+impl Known {
+    fn matchers(&mut self) -> Vec<AhoCorasick> {
+        let mut forms = std::mem::take(&mut self.new);
+        if !forms.is_empty() {
+            while let Some((older, _)) = self.layers.pop_if(|(older, _)| older.len() <= 2 * forms.len()) {
+                forms.extend(older);
+            }
+            // The kind that is quickest to build.
+            let matcher = AhoCorasick::builder().kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(&forms);
+            self.layers.push((forms, matcher.expect("secrets fit in memory")));
+        }
+        self.layers.iter().map(|(_, matcher)| matcher.clone()).collect()
+    }
 }
 
 impl Redactor {
@@ -43,8 +61,8 @@ impl Redactor {
 
         let mut known = self.0.lock();
         for form in forms {
-            if known.forms.insert(form) {
-                known.matcher = None;
+            if known.forms.insert(form.clone()) {
+                known.new.push(form);
             }
         }
     }
@@ -62,16 +80,12 @@ impl Redactor {
 
     /// The byte ranges of secrets, with overlapping ones joined so that no tail of one shows.
     fn spans(&self, text: &str) -> Vec<std::ops::Range<usize>> {
-        let matcher = {
-            let Known { forms, matcher } = &mut *self.0.lock();
-            // It is built anew for each secret that a run learns, so the kind that is quickest to build wins.
-            let build =
-                || AhoCorasick::builder().kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(forms.iter());
-            matcher.get_or_insert_with(|| build().expect("secrets fit in memory")).clone()
-        };
+        let matchers = self.0.lock().matchers();
+        let found = matchers.iter().flat_map(|matcher| matcher.find_overlapping_iter(text));
+        let mut found: Vec<_> = found.map(|found| found.range()).collect();
+        found.sort_by_key(|span| span.end);
         let mut spans: Vec<std::ops::Range<usize>> = Vec::new();
-        for found in matcher.find_overlapping_iter(text) {
-            let mut span = found.range();
+        for mut span in found {
             while let Some(earlier) = spans.pop_if(|earlier| earlier.end >= span.start) {
                 span.start = span.start.min(earlier.start);
             }
@@ -132,6 +146,17 @@ pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn secrets_learnt_one_by_one_stay_masked_where_they_overlap() {
+        let (redactor, secret) = (Redactor::default(), |n: usize| format!("<{n}><{}>", n + 1));
+        let mut text = String::from("<0>");
+        for n in 0..100 {
+            redactor.add(&secret(n));
+            text += &format!("<{}>", n + 1);
+            assert_eq!(redactor.text(&format!("a{text}b")), "a[secret]b");
+        }
+    }
 
     #[test]
     fn a_secret_is_masked_plain_quoted_and_encoded() {

@@ -3,4 +3,4 @@ let right = parallel(0..size, |n| {
     write_file(`out/${n}`, text);
     read_file(`out/${n}`) == text
 });
-write_file("done", `${right.filter(|is| is).len()}`);
+write_file("done", `${right.filter(|ok| ok).len()}`);

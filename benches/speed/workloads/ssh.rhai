@@ -4,4 +4,4 @@ let right = parallel(0..size, |n| {
     ssh_write_file(host, "/etc/motd", `host ${n}`);
     ssh_exec(host, ["cat", "/etc/motd"]).stdout == `host ${n}`
 });
-write_file("done", `${right.filter(|is| is).len()}`);
+write_file("done", `${right.filter(|ok| ok).len()}`);
