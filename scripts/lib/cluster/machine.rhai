@@ -9,9 +9,10 @@ import "lib/cluster/release" as release;
 
 // Sets `node.seen`. It stays () in a plan, for a machine that cannot be looked at yet.
 fn inspect(cluster, node) {
+    let known_facts = node.get("seen")?.facts;
     node.seen = ();
     if node.ssh == () || !is_known(node.ssh) { return node; }
-    let facts = ssh_facts(node);
+    let facts = known_facts ?? ssh_facts(node);
     if !is_known(facts) { return node; }
 
     let distribution = cluster.distribution;
@@ -50,7 +51,7 @@ fn inspect(cluster, node) {
     }
     node.seen = #{
         arch: facts.arch,
-        facts: #{ systemd: facts.systemd, hostname: facts.hostname, machine_id: facts.machine_id },
+        facts: #{ arch: facts.arch, systemd: facts.systemd, hostname: facts.hostname, machine_id: facts.machine_id },
         sums: sums,
         contents: contents,
         marker: marker,
@@ -186,7 +187,10 @@ fn configure(cluster, node) {
     node = install(cluster, node);
     node = mark(cluster, node, #{ started: () });
     cluster.distribution.before_start.call(cluster, node);
-    configure_live_files(cluster, write_files(node, config::read_at_start(cluster, node)), #{})
+    let files = config::read_at_start(cluster, node);
+    // Servers start in turn, so it pays to write their files side by side.
+    if node.role == "server" { files[paths::joining(cluster)] = to_yaml(config::joining(cluster, node)); }
+    configure_live_files(cluster, write_files(node, files), #{})
 }
 
 // Makes the service run as declared, and waits until systemd calls it ready.

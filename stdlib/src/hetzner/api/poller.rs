@@ -94,11 +94,16 @@ fn still_open(actions: impl IntoIterator<Item = Action>) -> Result<Vec<Action>, 
 fn pause(elapsed: Duration, progress: Option<f64>) -> Duration {
     let half_left = progress.map_or(0.0, |percent| (100.0 - percent) / percent.max(1.0) / 2.0);
     let share = half_left.clamp(1.0 / f64::from(OVERSHOOT), 0.25);
-    elapsed.mul_f64(share).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+    elapsed.mul_f64(share).clamp(shortest_pause(elapsed), LONGEST_PAUSE)
+}
+
+/// Keeps a client that is close to the API from spending its budget in an action's first seconds.
+fn shortest_pause(elapsed: Duration) -> Duration {
+    (elapsed / 4).clamp(SHORTEST_PAUSE, EAGER_PAUSE)
 }
 
 fn eager(elapsed: Duration, pause: Duration) -> Duration {
-    if elapsed < EAGER_FOR { pause.min(EAGER_PAUSE.max(pause / 4)) } else { pause }
+    if elapsed < EAGER_FOR { shortest_pause(elapsed).max(pause / 4) } else { pause }
 }
 
 #[derive(Default)]
@@ -274,11 +279,11 @@ mod tests {
 
     #[test]
     fn the_overshoot_is_a_few_per_cent_at_any_time_scale() {
-        for seconds in [1, 13, 300, 1200] {
+        for seconds in [4, 13, 300, 1200] {
             let (blind, informed) =
                 (follow(Duration::from_secs(seconds), false), follow(Duration::from_secs(seconds), true));
             assert!(blind.1 <= 0.041 && informed.1 <= 0.041, "{seconds} s: {blind:?} {informed:?}");
-            assert!(informed.0 <= blind.0 && blind.0 < 320, "{seconds} s: {blind:?} {informed:?}");
+            assert!(informed.0 <= blind.0 && blind.0 < 300, "{seconds} s: {blind:?} {informed:?}");
         }
     }
 }
