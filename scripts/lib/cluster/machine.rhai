@@ -18,7 +18,7 @@ fn inspect(cluster, node) {
     let distribution = cluster.distribution;
     let server = paths::server_data(cluster);
     let texts = [paths::marker(cluster), paths::config(cluster), paths::joining(cluster)];
-    if node.role == "server" { texts += [`${server}/token`, `${server}/agent-token`, paths::kubeconfig(cluster)]; }
+    if node.role == "server" { texts += credential_paths(cluster); }
     let databases = [`${server}/db/etcd/member`, `${server}/db/state.db`];
     let rival = paths::rival_data(cluster);
     let hashed = [
@@ -67,6 +67,18 @@ fn inspect(cluster, node) {
         active: service.state == "active",
         enabled: service.enabled,
     };
+    node
+}
+
+private fn credential_paths(cluster) {
+    [`${paths::server_data(cluster)}/token`, `${paths::server_data(cluster)}/agent-token`, paths::kubeconfig(cluster)]
+}
+
+// Adds what a server writes at its first start.
+fn with_credentials(cluster, node) {
+    let paths = credential_paths(cluster);
+    let files = ssh_files(node, paths, #{ read: paths });
+    for path in paths { node.seen.contents[path] = files[path].content; }
     node
 }
 

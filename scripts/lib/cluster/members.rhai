@@ -46,7 +46,7 @@ fn found(cluster, servers) {
     servers[index] = machine::launch(cluster, servers[index]);
     if cluster.planning { return #{ cluster: cluster, servers: servers }; }
 
-    servers[index] = machine::inspect(cluster, servers[index]);
+    servers[index] = machine::with_credentials(cluster, servers[index]);
     cluster = survey::with_credentials(cluster, [servers[index]]);
     cluster.api = survey::api_of(cluster, servers[index]);
     await_api(cluster, servers[index]);
